@@ -1,0 +1,26 @@
+# The paper's settings: Figures 1 and 7-12 in full. It needs a GPU, and its cost is unmeasured.
+#   papercore run 01 --profile paper
+# 8 tasks x 15 variants x 10 seeds = 1,200 runs of 100 to 1,000 epochs.
+profile: paper
+device: cuda
+seeds: [153476998, 235510766, 205084180, 129959864, 149896109,
+        140439608, 145017219, 162518970, 245293503, 152674004]
+tasks:
+  - even_pairs
+  - listops
+  - missing_duplicates
+  - parity
+  - stack_manipulation
+  - modular_arithmetic
+  - solve_equation
+  - cycle_navigation
+layouts: [compact, extended]
+
+d_model: null
+d_mlp: null
+n_layers: null
+dropout: null
+epochs: null
+n_train: null
+n_valid: null
+seq_len: null

@@ -1,0 +1,5 @@
+"""Ram et al., "Transformers Learn Faster with Semantic Focus"."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

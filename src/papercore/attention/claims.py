@@ -1,0 +1,77 @@
+"""The paper's claims about the speed of learning."""
+
+import math
+from typing import TYPE_CHECKING
+
+from papercore.attention.config import FIXED_MASKS, AttentionConfig
+from papercore.attention.parameters import RECIPE_KEYS, Parameters
+from papercore.report.claims import Claim
+from papercore.report.statistics import Bounds
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+THRESHOLD = 0.95
+SIZE = 5
+
+
+def epochs_to_threshold(run: "pd.DataFrame") -> Bounds:
+    """The first epoch at 95% training accuracy. Never reaching it gives a bound."""
+    if run["status"].iloc[0] == "diverged":
+        return Bounds.exact(math.inf)
+    reached = run.loc[run["train_acc"] >= THRESHOLD, "epoch"]
+    if reached.empty:
+        return Bounds(int(run["epoch"].max()) + 1, math.inf)
+    return Bounds.exact(int(reached.min()))
+
+
+def claim_runs(claim: Claim, parameters: Parameters, task: str) -> list[AttentionConfig]:
+    """The runs of the task's figures that the claim compares; none, if a side is absent."""
+    rivals = ("topk",) if claim is TOPK_LEARNS_FASTER else FIXED_MASKS
+    runs = [run for layout in parameters.layouts for run in parameters.runs(task, layout)]
+    recipes = [run.model_dump(include=set(RECIPE_KEYS)) for run in runs]
+    baseline = next((r for r, run in zip(recipes, runs, strict=True) if run.mask == "full"), None)
+    alike = [run for recipe, run in zip(recipes, runs, strict=True) if recipe == baseline]
+    sparse = [run for run in alike if run.mask in rivals and run.mask_size == SIZE]
+    return [run for run in alike if run.mask == "full"] + sparse if sparse else []
+
+
+def speed_up(metrics: "pd.DataFrame") -> dict[int, Bounds]:
+    """For each seed: the epochs of full attention over those of the fastest other run."""
+    effects = {}
+    for seed in metrics["seed"].unique():
+        runs = [run for _, run in metrics[metrics["seed"] == seed].groupby("run")]
+        full, sparse = (
+            [epochs_to_threshold(run) for run in runs if (run["mask"].iloc[0] == "full") == side]
+            for side in (True, False)
+        )
+        effects[int(seed)] = full[0] / Bounds.least(sparse)
+    return effects
+
+
+def _scale(metrics: "pd.DataFrame") -> str:
+    from papercore.attention.variants import scale  # planning should not wait for matplotlib
+
+    return scale(metrics)
+
+
+TOPK_LEARNS_FASTER = Claim(
+    id="topk-learns-faster",
+    statement="Top-k attention, which depends on the input, learns in fewer epochs than full.",
+    effect="Epochs to 95% training accuracy, full ÷ top-5,",
+    holds_if="at least",
+    margin=1.5,
+    published="up to 8.83 times fewer epochs, over all tasks and settings (Ram et al., 2025)",
+    measure=speed_up,
+    scale=_scale,
+)
+FIXED_MASKS_DO_NOT = Claim(
+    id="fixed-masks-do-not",
+    statement="Banded and block masks, which ignore the input, bring no such gain.",
+    effect="Epochs to 95% training accuracy, full ÷ the fastest fixed mask of size 5,",
+    holds_if="below",
+    margin=1.5,
+    published="no gain, with or without global tokens (Ram et al., 2025)",
+    measure=speed_up,
+    scale=_scale,
+)

@@ -1,0 +1,143 @@
+"""One training run of the sparse-attention study. Omitted keys take the paper's value."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from papercore.attention import data, listops
+from papercore.attention.tasks import TASKS
+from papercore.data.folders import locate
+from papercore.data.settings import Number, Seed, Whole, bare, one_of
+from papercore.runs.config import RunConfig
+
+if TYPE_CHECKING:
+    from papercore.attention.model import Encoder
+
+PAPER_SEEDS = (
+    *(153476998, 235510766, 205084180, 129959864, 149896109),
+    *(140439608, 145017219, 162518970, 245293503, 152674004),
+)
+FIXED_MASKS = ("banded", "block")
+MAX_TOKENS = 500_000_000  # in one run's data, at 8 bytes each
+
+_TASK_BY_SPELLING = {bare(name): name for name in TASKS}
+TaskName = Annotated[str, one_of(*TASKS)]
+MaskName = Annotated[str, one_of("full", "topk", *FIXED_MASKS, "bottomk", "random")]
+Activation = Annotated[str, one_of("relu", "gelu", "mish")]
+OptimizerName = Annotated[str, one_of("sgd", "adam")]
+Count = Annotated[Whole, Field(ge=1, le=10_000_000)]
+Width = Annotated[Whole, Field(ge=2, le=16_384)]
+Depth = Annotated[Whole, Field(ge=1, le=256)]
+
+
+class AttentionConfig(RunConfig):
+    runner: ClassVar[str] = "papercore.attention.train:train"
+    paths: ClassVar[frozenset[str]] = frozenset({"data_folder"})
+
+    study: Annotated[str, one_of("attention")] = "attention"
+    task: TaskName = "even_pairs"
+    mask: MaskName = "full"
+    mask_size: Count | None = None  # 5, unless the mask is full
+    global_tokens: Annotated[Whole, Field(ge=0, le=256)] = 0
+    activation: Activation = "relu"
+    d_model: Width = 64
+    d_mlp: Width = 64
+    n_layers: Depth = 5
+    n_heads: Depth = 1
+    dropout: Annotated[Number, Field(ge=0, lt=1)] = 0.01
+    inv_temp: Annotated[Number, Field(gt=0)] = 1.0
+    optimizer: OptimizerName = "sgd"
+    lr: Annotated[Number, Field(gt=0, le=1e36)] = 0.1
+    lr_decay: Annotated[Number, Field(gt=0, le=1)] = 0.9995
+    batch_size: Count = 25
+    epochs: Count = 100
+    n_train: Count = 5000
+    n_valid: Count = 2000
+    n_test: Annotated[Whole, Field(ge=0, le=10_000_000)] = 0
+    seq_len: Annotated[Whole, Field(ge=2, le=100_000)] = 40
+    data_folder: Annotated[str, AfterValidator(lambda name: str(locate(name)))] | None = None
+    seed: Seed = PAPER_SEEDS[0]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_the_papers_values(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        given = {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
+        task = _TASK_BY_SPELLING.get(bare(given.get("task")), "even_pairs")
+        paper: dict[str, Any] = {"epochs": TASKS[task].epochs}
+        if task == "listops":
+            paper |= {"n_layers": 10, "lr": 1.0, "lr_decay": 0.99, "seq_len": 600}
+            folder = given.get("data_folder")
+            if isinstance(folder, str) and not {"n_train", "n_valid", "seq_len"} <= set(given):
+                paper |= data.sizes_of_files(locate(folder))
+        if bare(given.get("optimizer")) == "adam":
+            paper |= {"lr": 1e-3, "lr_decay": 0.99999}
+        if bare(given.get("mask", "full")) != "full":
+            paper["mask_size"] = 5
+        elif isinstance(given.get("mask_size"), int):
+            del given["mask_size"]  # it changes nothing, so it must not change the id
+        return paper | given
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        generated_trees = self.task == "listops" and not self.data_folder
+        longest = self.seq_len - generated_trees
+        if self.mask == "full" and self.mask_size is not None:
+            raise ValueError("`mask_size` has no meaning for a full mask; remove it")
+        if (self.mask_size or 0) > longest:
+            raise ValueError(
+                f"`mask_size` is {self.mask_size}, but sequences have only {longest} tokens; "
+                "lower it, or raise `seq_len`"
+            )
+        if self.global_tokens and self.mask not in FIXED_MASKS:
+            raise ValueError(
+                f"`global_tokens` needs a banded or block mask, not {self.mask}; set it to 0"
+            )
+        if self.data_folder and self.task != "listops":
+            raise ValueError(
+                "`data_folder` is for ListOps files; remove it, or set `task: listops`"
+            )
+        if generated_trees and not listops.SHORTEST <= self.seq_len <= listops.LONGEST:
+            raise ValueError(
+                f"`seq_len` must be from {listops.SHORTEST} to {listops.LONGEST} for ListOps"
+            )
+        if self.task == "missing_duplicates" and self.seq_len % 2:
+            raise ValueError("`seq_len` must be even for a sequence that is written twice")
+        if self.task == "solve_equation" and self.seq_len < 3:
+            raise ValueError("`seq_len` must be at least 3 to hold an equation")
+        if self._data_tokens() > MAX_TOKENS:
+            raise ValueError(f"the data exceed {MAX_TOKENS:,} tokens; lower `n_train` or `seq_len`")
+        return self
+
+    def slug(self) -> str:
+        global_part = f"g{self.global_tokens}" if self.global_tokens else ""
+        return f"{self.task}-{self.mask}{self.mask_size or ''}{global_part}"
+
+    def data_id(self) -> str:
+        return data.identity(self)
+
+    def cost(self) -> float:
+        d, keys = self.d_model, 10 if self.mask in FIXED_MASKS else self.seq_len
+        flops_per_token = 4 * d * (self.n_heads * (d + keys) + self.d_mlp)
+        tokens = self._data_tokens() + 3 * self.n_train * self.seq_len
+        calls = 2e-3 * self.n_train / self.batch_size
+        return self.epochs * self.n_layers * (tokens * flops_per_token / 30e9 + calls)
+
+    def memory_bytes(self) -> float:
+        d, keys = self.d_model, 10 if self.mask in FIXED_MASKS else self.seq_len
+        floats_per_token = self.n_heads * (4 * keys + 12 * d) + 4 * self.d_mlp
+        parameters = 4 * self.n_heads * d * d + 2 * d * self.d_mlp
+        per_layer = max(3000, self.seq_len) * floats_per_token + 6 * parameters
+        return 0.5e9 + 4 * self.n_layers * per_layer + 24 * self._data_tokens()
+
+    def restore(self, weights: dict[str, Any]) -> "Encoder":
+        from papercore.attention.train import build_model
+
+        model = build_model(self)
+        model.load_state_dict(weights)
+        return model
+
+    def _data_tokens(self) -> int:
+        return (self.n_train + self.n_valid + self.n_test) * self.seq_len

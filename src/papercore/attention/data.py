@@ -1,0 +1,88 @@
+"""A run's examples: generated from its seed, or read from the user's ListOps files."""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from papercore.attention import listops
+from papercore.attention.tasks import GENERATOR_VERSION, TASKS, Ids
+from papercore.data.tables import find_file
+from papercore.errors import UserError
+
+if TYPE_CHECKING:
+    from papercore.attention.config import AttentionConfig
+
+FILES = {"train": "basic_train.tsv", "valid": "basic_val.tsv", "test": "basic_test.tsv"}
+
+
+class Examples(NamedTuple):
+    tokens: Ids  # [count, length], without the mask's padding and global tokens
+    labels: Ids
+
+
+def load_examples(config: "AttentionConfig") -> dict[str, Examples]:
+    """The splits `train`, `valid` and, if the config has one, `test`."""
+    counts = _counts(config)
+    if config.task != "listops":
+        sample = TASKS[config.task].sample
+        return {
+            split: Examples(*sample(np.random.RandomState([config.seed, i]), n, config.seq_len))
+            for i, (split, n) in enumerate(counts.items())
+        }
+    if config.data_folder:
+        trees, labels = _from_files(config)
+        pool = Examples(listops.padded(trees), np.array(labels))
+    else:
+        pool = _generated_trees(sum(counts.values()), config.seq_len)
+    ends = np.cumsum(list(counts.values()))
+    return {
+        split: Examples(pool.tokens[end - n : end].copy(), pool.labels[end - n : end].copy())
+        for (split, n), end in zip(counts.items(), ends, strict=True)
+    }
+
+
+def identity(config: "AttentionConfig") -> str:
+    """The generator's version, or a hash of the examples read, however the files spell them."""
+    if not config.data_folder:
+        return f"generated-v{GENERATOR_VERSION}"
+    trees, labels = _from_files(config)
+    return "sha256:" + hashlib.sha256(b"\xff".join([*trees, bytes(labels)])).hexdigest()
+
+
+def sizes_of_files(folder: Path) -> dict[str, int]:
+    """The settings under which the user's files are used whole."""
+    train, valid = (listops.read_file(find_file(folder, FILES[s]))[0] for s in ("train", "valid"))
+    return {"n_train": len(train), "n_valid": len(valid), "seq_len": max(map(len, train + valid))}
+
+
+def _counts(config: "AttentionConfig") -> dict[str, int]:
+    counts = {"train": config.n_train, "valid": config.n_valid, "test": config.n_test}
+    return {split: count for split, count in counts.items() if count}
+
+
+@functools.lru_cache(maxsize=1)
+def _generated_trees(count: int, length: int) -> Examples:
+    return Examples(*listops.sample(np.random.RandomState(0), count, length))  # for every seed
+
+
+def _from_files(config: "AttentionConfig") -> tuple[list[bytes], list[int]]:
+    all_trees, all_labels = [], []
+    for split, count in _counts(config).items():
+        path = find_file(Path(str(config.data_folder)), FILES[split])
+        trees, labels = listops.read_file(path)
+        if len(trees) < count:
+            raise UserError(
+                f"`n_{split}` is {count}, but {path} has {len(trees)} examples; lower it"
+            )
+        all_trees += trees[:count]
+        all_labels += labels[:count]
+    longest = max(map(len, all_trees))
+    if longest > config.seq_len:
+        raise UserError(
+            f"`seq_len` is {config.seq_len}, but {config.data_folder} has a sequence of "
+            f"{longest} tokens; set it to that"
+        )
+    return all_trees, all_labels

@@ -1,0 +1,65 @@
+"""What the notebooks show before any training: an example, the masks, and the work ahead."""
+
+import io
+from collections.abc import Iterable, Mapping, Sequence
+
+import pandas as pd
+import torch
+from IPython.display import Image
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+
+from papercore.attention.config import AttentionConfig
+from papercore.attention.data import load_examples
+from papercore.attention.draws import Draws
+from papercore.attention.masks import Mask
+from papercore.attention.tasks import TASKS
+from papercore.attention.variants import Variant
+from papercore.report.exhibits import SCREEN_DPI
+from papercore.report.style import style
+from papercore.runs.store import distinct
+
+
+def show_example(task: str, seq_len: int = 20) -> None:
+    """Print one generated example of a task, with its label."""
+    config = AttentionConfig(task=task, seq_len=seq_len, n_train=1, n_valid=1)
+    tokens, labels = load_examples(config)["train"]
+    symbols = TASKS[config.task].symbols
+    words = " ".join(symbols[token] for token in tokens[0] if token < len(symbols))
+    print(f"{TASKS[config.task].title}:  {words}  →  {labels[0]}")
+
+
+def attention_weights(mask: Mask, scores: torch.Tensor) -> torch.Tensor:
+    """The weights [n, n] that the model's own code gives to a matrix of scores."""
+    identity = torch.eye(len(scores))[None]
+    return mask.attend(scores[None], identity, identity, Draws(torch.tensor(1)))[0]
+
+
+@style()
+def show_masks(masks: Iterable[tuple[str, int, int]], n: int = 20) -> Image:
+    """The keys that each query sees, under (mask, size, global tokens), for random scores."""
+    masks = list(masks)
+    figure = Figure(figsize=(1.55 * len(masks), 1.9))
+    for axes, spec in zip(figure.subplots(1, len(masks), squeeze=False)[0], masks, strict=True):
+        mask, variant = Mask(*spec), Variant(*spec)
+        scores = torch.randn(
+            2 * [n + mask.global_tokens], generator=torch.Generator().manual_seed(0)
+        )
+        shades = LinearSegmentedColormap.from_list("", ["white", variant.look["color"]])
+        axes.imshow(attention_weights(mask, scores) > 0, cmap=shades, vmin=0, vmax=1.25)
+        axes.set(title=variant.label, xticks=[], yticks=[], xlabel="key")
+        axes.spines[:].set(visible=True, linewidth=0.4)
+    figure.axes[0].set_ylabel("query")
+    figure.savefig(png := io.BytesIO(), format="png")
+    width = round(figure.get_figwidth() * SCREEN_DPI)
+    return Image(png.getvalue(), width=width, alt="The keys that each mask lets a query see")
+
+
+def describe_runs(needs: Mapping[str, Sequence[AttentionConfig]]) -> pd.DataFrame:
+    """For each task: how many runs, how large, and roughly how long on one core."""
+    runs = distinct(config for configs in needs.values() for config in configs)
+    keys = ["task", "seq_len", "n_train", "d_model", "n_layers", "epochs"]
+    rows = [{**run.model_dump(include=set(keys)), "minutes": run.cost() / 60} for run in runs]
+    groups = pd.DataFrame(rows, columns=[*keys, "minutes"]).groupby(keys, sort=False)["minutes"]
+    table = groups.agg(["size", "sum"]).round().astype(int)
+    return table.set_axis(["runs", "core-minutes, roughly"], axis=1).reset_index().set_index("task")

@@ -1,0 +1,131 @@
+"""The training loop of the sparse-attention study."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from papercore.attention.config import AttentionConfig
+from papercore.attention.data import load_examples
+from papercore.attention.draws import keys_for
+from papercore.attention.masks import Mask
+from papercore.attention.model import Encoder
+from papercore.attention.tasks import TASKS
+from papercore.runs.run import Run
+
+MAX_GRADIENT_NORM = 0.5
+ORDER, TRAINING, EVALUATION = range(3)  # the streams of draws in one epoch
+
+Split = tuple[Tensor, Tensor]  # padded tokens and labels, on the device
+
+
+def train(config: AttentionConfig, run: Run) -> None:
+    model = build_model(config).to(run.device)
+    optimizer = build_optimizer(config, model)
+    splits = load_splits(config, model)
+    tokens, labels = splits["train"]
+    steps_per_epoch = math.ceil(len(labels) / config.batch_size)
+    best: dict[str, Any] = {"valid_acc": -1.0}
+
+    @functools.lru_cache(maxsize=1)
+    def batches(epoch: int) -> list[tuple[Tensor, Tensor]]:
+        """Each step's examples, and a key for each of them."""
+        order = keys_for(config.seed, epoch, ORDER, count=len(labels)).argsort()
+        keys = keys_for(config.seed, epoch, TRAINING, count=len(labels))
+        parts = (part.to(run.device).split(config.batch_size) for part in (order, keys))
+        return list(zip(*parts, strict=True))
+
+    run.keep("epoch-0", model.state_dict())
+    for step in run.steps(
+        config.epochs * steps_per_epoch, model=model, optimizer=optimizer, best=best
+    ):
+        epoch, index = step // steps_per_epoch + 1, step % steps_per_epoch
+        optimizer.param_groups[0]["lr"] = config.lr * config.lr_decay ** (epoch - 1)
+        rows, keys = batches(epoch)[index]
+        train_step(model, optimizer, tokens[rows], labels[rows], keys)
+        if index + 1 < steps_per_epoch:
+            continue
+        metrics = {}
+        for name, split in splits.items():
+            keys = keys_for(config.seed, epoch, EVALUATION, count=len(split[1])).to(run.device)
+            metrics[f"{name}_loss"], metrics[f"{name}_acc"] = evaluate(model, *split, keys)
+        run.log(epoch=epoch, **metrics)
+        if metrics["valid_acc"] > best["valid_acc"]:
+            weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+            best.update(valid_acc=metrics["valid_acc"], weights=weights)
+        if epoch.bit_count() == 1:
+            run.keep(f"epoch-{epoch}", model.state_dict())
+    run.keep("best", best["weights"])
+    run.keep("last", model.state_dict())
+
+
+def train_step(
+    model: Encoder, optimizer: torch.optim.Optimizer, tokens: Tensor, labels: Tensor, keys: Tensor
+) -> tuple[Tensor, Tensor]:
+    """One update. Returns the loss and the gradient's norm before clipping, still on the device."""
+    if not model.training:
+        model.train()
+    optimizer.zero_grad()
+    size = examples_per_pass(model, tokens) if tokens.is_cpu else len(tokens)
+    losses = []
+    for start in range(0, len(tokens), size):
+        logits = model(tokens[start : start + size], keys[start])
+        loss = F.cross_entropy(logits, labels[start : start + size], reduction="sum") / len(tokens)
+        loss.backward()
+        losses.append(loss.detach())
+    parameters = optimizer.param_groups[0]["params"]
+    norm = torch.nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM, foreach=not tokens.is_meta)
+    optimizer.step()
+    return torch.stack(losses).sum(), norm
+
+
+@torch.inference_mode()
+def evaluate(model: Encoder, tokens: Tensor, labels: Tensor, keys: Tensor) -> tuple[float, float]:
+    """Mean loss and accuracy, without dropout."""
+    model.eval()
+    size = examples_per_pass(model, tokens)
+    starts = range(0, len(tokens), size)
+    logits = torch.cat([model(tokens[start : start + size], keys[start]) for start in starts])
+    correct = int((logits.argmax(-1) == labels).sum())
+    return float(F.cross_entropy(logits.double(), labels)), correct / len(labels)
+
+
+def examples_per_pass(model: Encoder, tokens: Tensor) -> int:
+    """On a CPU, as many as stay in its cache; on a GPU, as many as surely fit its memory."""
+    n = tokens.shape[-1]
+    keys_per_query = n if model.mask.kind in ("full", "topk", "bottomk") else model.mask.size
+    max_tokens, max_scores = (3200, 1_500_000) if tokens.is_cpu else (100_000, 50_000_000)
+    return max(1, min(max_tokens // n, max_scores // (n * keys_per_query)))
+
+
+def build_model(config: AttentionConfig) -> Encoder:
+    """The untrained model. It is drawn on the CPU, so every device starts from the same one."""
+    task = TASKS[config.task]
+    shape = {"d_model", "d_mlp", "n_layers", "n_heads", "activation", "dropout", "inv_temp"}
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        return Encoder(
+            n_symbols=len(task.symbols),
+            n_classes=task.n_classes,
+            mask=Mask(config.mask, config.mask_size or 0, config.global_tokens),
+            **config.model_dump(include=shape),
+        )
+
+
+def build_optimizer(config: AttentionConfig, model: Encoder) -> torch.optim.Optimizer:
+    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[config.optimizer]
+    optimizer: torch.optim.Optimizer = kind(
+        model.parameters(), lr=config.lr, fused=not model.embedding.is_meta
+    )
+    return optimizer
+
+
+def load_splits(config: AttentionConfig, model: Encoder) -> dict[str, Split]:
+    device = model.embedding.device
+    return {
+        name: (model.pad(torch.from_numpy(tokens)).to(device), torch.from_numpy(labels).to(device))
+        for name, (tokens, labels) in load_examples(config).items()
+    }

@@ -1,0 +1,87 @@
+"""How a variant is named and drawn, the same in every figure and table."""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from papercore.attention.parameters import RECIPE_KEYS
+from papercore.attention.tasks import TASKS
+from papercore.report import style
+from papercore.runs.progress import counted
+
+# A mask has a marker, and a colour for each of the paper's sizes. Dashes count the global tokens.
+_MASKS = {
+    "full": ("full", "", style.BLACK, style.BLACK),
+    "topk": ("top", "o", style.VERMILION, style.ORANGE),
+    "banded": ("banded", "s", style.BLUE, style.SKY),
+    "block": ("block", "^", style.GREEN, "#999933"),
+    "bottomk": ("bottom", "v", style.PURPLE, "#882255"),
+    "random": ("random", "D", style.GREY, "#AAAAAA"),
+}
+_DASHES = {0: "-", 1: (0, (4, 1.5)), 3: (0, (1, 1.2))}
+_OTHER_DASHES = ((0, (5, 1, 1, 1)), (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)), (0, (2, 2)))
+_OTHER_COLOURS = ("#332288", "#AA4499", "#44AA99", "#882255", "#117733", "#CC6677", "#997700")
+
+
+@dataclass(frozen=True)
+class Variant:
+    mask: str
+    mask_size: int = 0
+    global_tokens: int = 0
+    extra: str = ""  # other settings in which it differs from the figure's first variant
+
+    @property
+    def label(self) -> str:
+        """
+        >>> Variant("topk", 5).label, Variant("banded", 9, 3).label
+        ('top-5', 'banded-9 + 3 global')
+        """
+        size = f"-{self.mask_size}" if self.mask_size else ""
+        tokens = f" + {self.global_tokens} global" if self.global_tokens else ""
+        return f"{_MASKS[self.mask][0]}{size}{tokens}" + (f", {self.extra}" if self.extra else "")
+
+    @property
+    def look(self) -> dict[str, Any]:
+        _, marker, at_5, at_9 = _MASKS[self.mask]
+        colour = {0: at_5, 5: at_5, 9: at_9}.get(self.mask_size)
+        dashes = _DASHES.get(self.global_tokens)
+        if self.extra or not colour or not dashes:  # not one of the paper's
+            number = zlib.crc32(self.label.encode())
+            colour = _OTHER_COLOURS[number % len(_OTHER_COLOURS)]
+            dashes = _OTHER_DASHES[number % len(_OTHER_DASHES)]
+        face = colour if self.mask_size == 5 else "white"
+        return {"color": colour, "linestyle": dashes, "marker": marker, "markerfacecolor": face}
+
+
+def by_variant(metrics: pd.DataFrame) -> dict[Variant, pd.DataFrame]:
+    """Each variant's rows, in the order in which they were asked for."""
+    runs = metrics.drop_duplicates("run")
+    varied = [key for key in RECIPE_KEYS if runs[key].nunique(dropna=False) > 1]
+    ids: dict[Variant, list[str]] = {}
+    for run in runs.to_dict("records"):
+        extra = ", ".join(f"{key} {run[key]}" for key in varied if run[key] != runs[key].iloc[0])
+        size = 0 if run["mask"] == "full" else int(run["mask_size"])
+        ids.setdefault(Variant(run["mask"], size, run["global_tokens"], extra), []).append(
+            run["run"]
+        )
+    return {variant: metrics[metrics["run"].isin(own)] for variant, own in ids.items()}
+
+
+def title(metrics: pd.DataFrame) -> str:
+    return TASKS[metrics["task"].iloc[0]].title
+
+
+def scale(metrics: pd.DataFrame) -> str:
+    """The data, the model and the evidence, in one line."""
+
+    def values(key: str) -> str:
+        return "/".join(f"{value:,}" for value in metrics[key].unique())
+
+    origin = "the user's files" if metrics["data_folder"].notna().any() else "generated"
+    return (
+        f"{title(metrics)} ({origin}), length {values('seq_len')}, {values('n_train')} examples · "
+        f"d {values('d_model')}, depth {values('n_layers')}, {values('epochs')} epochs · "
+        f"{counted(metrics['seed'].nunique(), 'seed')}"
+    )

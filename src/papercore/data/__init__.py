@@ -1,0 +1,3 @@
+"""Readers and writers that the studies share."""
+
+__all__: list[str] = []

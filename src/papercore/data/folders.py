@@ -1,0 +1,39 @@
+"""Where the notebooks, the outputs and the data are."""
+
+import os
+from pathlib import Path
+
+from papercore.errors import UserError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def checkout() -> Path | None:
+    """The clone that the package runs from, unless it was installed from a wheel."""
+    root = PACKAGE.parents[1]
+    return root if PACKAGE.parent.name == "src" and (root / "notebooks").is_dir() else None
+
+
+def resolve(path: str | Path) -> Path:
+    try:
+        return Path(path).expanduser().resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise UserError(f"{str(path)!r} is not a usable path: {error}") from None
+
+
+def outputs_folder(given: str | Path | None = None) -> Path:
+    return resolve(given or os.environ.get("PAPERCORE_OUTPUTS") or _home() / "outputs")
+
+
+def data_folder() -> Path:
+    return resolve(os.environ.get("PAPERCORE_DATA") or _home() / "data")
+
+
+def locate(name: str) -> Path:
+    """A path to data: as given if it exists, or else under the data folder."""
+    given = resolve(name)
+    return given if os.path.lexists(given) else resolve(data_folder() / Path(name).expanduser())
+
+
+def _home() -> Path:
+    return checkout() or Path.cwd()

@@ -1,0 +1,168 @@
+"""Reading users' YAML and JSON settings, and checking them against a declared type."""
+
+import json
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import DuplicateKeyError
+
+from papercore.errors import UserError, suggest
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 8
+MAX_VALUES = 100_000  # YAML aliases can make a small file expand without end
+
+T = TypeVar("T")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The `key: value` pairs of a YAML or JSON file, keys in lower case."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}; check the path") from None
+    if len(content) > MAX_BYTES:
+        raise UserError(f"{path}: a settings file may hold at most {MAX_BYTES:,} bytes")
+    settings = parse_value(content, source=str(path), as_json=path.suffix.lower() == ".json")
+    if not isinstance(settings, dict):
+        raise UserError(f"{path}: expected `key: value` pairs, such as `task: parity`")
+    return settings
+
+
+def parse_value(text: str | bytes, *, source: str, as_json: bool = False) -> Any:
+    """YAML 1.2, in which `1e-3` is a number and `no` is a word; or JSON."""
+    try:
+        if as_json:
+            return _tidy(json.loads(text, object_pairs_hook=_unique))
+        with warnings.catch_warnings(action="ignore"):  # advice on style
+            return _tidy(YAML(typ="safe", pure=True).load(text))
+    except DuplicateKeyError as error:
+        key = str(error.problem).split('"')[1]
+        problem = f"line {error.problem_mark.line + 1}: `{key}` is given twice; keep one"
+    except RecursionError:
+        problem = f"values may be nested at most {MAX_DEPTH} deep"
+    except UserError as error:
+        problem = str(error)
+    except (YAMLError, ValueError, TypeError) as error:
+        mark = getattr(error, "problem_mark", None)
+        detail = f"line {mark.line + 1}: {error.problem}" if mark else error  # type: ignore[union-attr]
+        problem = f"not valid {'JSON' if as_json else 'YAML'} in UTF-8 ({detail})"
+    raise UserError(f"{source}: {problem}")
+
+
+def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        name = str(key).strip().lower()
+        if name in result:
+            raise UserError(f"`{name}` is given twice; keep one")
+        result[name] = value
+    return result
+
+
+def _tidy(document: Any) -> Any:
+    budget = iter(range(MAX_VALUES))
+
+    def walk(value: Any, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        if next(budget, None) is None:
+            raise UserError(f"settings may hold at most {MAX_VALUES:,} values")
+        if isinstance(value, dict):
+            return _unique((key, walk(item, depth + 1)) for key, item in value.items())
+        return [walk(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+    return walk(document, 0)
+
+
+def bare(name: object) -> str:
+    """A name without its letter case and separators, so that `Even-Pairs` is `even_pairs`."""
+    return re.sub(r"[\s_-]", "", str(name).lower())
+
+
+def one_of(*names: str) -> BeforeValidator:
+    known = {bare(name): name for name in names}
+
+    def choose(value: Any) -> str:
+        if not isinstance(value, str) or bare(value) not in known:
+            raise ValueError(f"{value!r:.60} is unknown; {suggest(str(value), names)}")
+        return known[bare(value)]
+
+    return BeforeValidator(choose)
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    if value is None:
+        return []
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _without_repeats(items: list[T]) -> list[T]:
+    for index, item in enumerate(items):
+        if item in items[:index]:
+            raise ValueError(f"{item!r} is listed twice; keep one")
+    return items
+
+
+Whole = Annotated[int, BeforeValidator(_not_a_flag)]
+Number = Annotated[float, BeforeValidator(_not_a_flag), AfterValidator(lambda x: x + 0.0)]  # no -0
+Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
+Several = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
+
+
+class Settings(BaseModel):
+    """Frozen, checked settings. A key set to `None` counts as left out."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _omit_none(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        return {k: v for k, v in values.items() if v is not None or k not in cls.model_fields}
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], source: str = "") -> Self:
+        """Like the constructor, with each problem explained. `source` names the file."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = dict.fromkeys(cls._explain(problem) for problem in error.errors())
+        raise UserError("\n".join(f"{source}: {text}" if source else text for text in problems))
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        field = str(problem["loc"][0]) if problem["loc"] else ""
+        if problem["type"] == "extra_forbidden":
+            return f"unknown key `{field}`; {suggest(field, cls.model_fields)}"
+        if problem["type"] == "missing":
+            return f"`{field}` is missing; add it"
+        if problem["type"] == "value_error":
+            text = str(problem["ctx"]["error"])
+        else:
+            expected = problem["msg"].removeprefix("Input ").split(", unable")[0]
+            text = f"{expected}, but is {problem['input']!r:.60}"
+        return f"`{field}`: {text}" if field else text

@@ -1,0 +1,60 @@
+"""Reading users' delimited text, as programs and spreadsheets write it."""
+
+import csv
+import gzip
+import itertools
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from papercore.errors import UserError
+
+SEPARATORS = "\t,;|"
+HEADER_WITHIN_LINES = 20
+
+
+def find_file(folder: Path, name: str) -> Path:
+    """`name` in `folder`, gzipped or not."""
+    for path in (folder / name, folder / f"{name}.gz"):
+        if path.is_file():
+            return path
+    raise UserError(f"{folder / name} is missing; put it there, or name the folder that has it")
+
+
+def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    """Each row's line number and its cells in `columns`. Titles and blank rows are skipped."""
+    opener = gzip.open if path.suffix == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            header_line, separator, header = _find_header(path, file, columns)
+            places = [header.index(column.lower()) for column in columns]
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+            for row in reader:
+                line, cells = header_line + reader.line_num, [cell.strip() for cell in row]
+                if not any(cells):
+                    continue
+                if len(cells) <= max(places) or any(cells[len(header) :]):
+                    raise UserError(
+                        f"{path}, line {line}: {len(cells)} cells under a header of "
+                        f"{len(header)}; correct or remove the line"
+                    )
+                yield line, [cells[place] for place in places]
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, EOFError, zlib.error, csv.Error) as error:
+        raise UserError(f"{path} cannot be read ({error}); get a complete copy") from None
+
+
+def _find_header(
+    path: Path, lines: Iterator[str], columns: Sequence[str]
+) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN_LINES), 1):
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            header = [cell.strip().lower() for cell in cells]
+            if all(header.count(column.lower()) == 1 for column in columns):
+                return number, separator, header
+    raise UserError(
+        f"{path}: none of the first {HEADER_WITHIN_LINES} lines is a header with the columns "
+        f"{', '.join(columns)}, once each; add one, separated by tabs, commas or semicolons"
+    )

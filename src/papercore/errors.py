@@ -1,0 +1,27 @@
+"""The one error that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable
+
+__all__ = ["UserError"]
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the fix, and is shown without a traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of the traceback."""
+        return [f"Error: {self}"]
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A hint for a word that is not among the known ones.
+
+    >>> suggest("nlayers", ["n_heads", "n_layers"])
+    'did you mean `n_layers`?'
+    >>> suggest("colour", ["n_heads", "n_layers"])
+    'choose from n_heads, n_layers'
+    """
+    known = list(known)
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"

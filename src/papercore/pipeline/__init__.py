@@ -1,0 +1,3 @@
+"""From parameter files to executed notebooks."""
+
+__all__: list[str] = []

@@ -1,0 +1,118 @@
+"""`papercore run`: one queue for all runs, and each notebook as soon as its runs are done."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from papercore.data.files import read_json, require_writable
+from papercore.errors import UserError
+from papercore.pipeline.planning import Plan
+from papercore.pipeline.session import NO_TRAIN
+from papercore.runs.progress import counted, say
+from papercore.runs.queue import train_missing
+
+MAX_KERNELS = 2
+MAX_LISTED = 40
+
+
+@dataclass(frozen=True)
+class Result:
+    summary: str
+    failures: list[str]
+
+
+def run_notebooks(plans: Sequence[Plan], *, train: bool = True, jobs: int | None = None) -> Result:
+    if not plans:
+        raise UserError("these parameters select no figure and no claim; widen them")
+    for key in ("outputs", "device"):
+        if len({plan.session.values[key] for plan in plans}) > 1:
+            raise UserError(f"`{key}` differs between the notebooks; give one with --{key}")
+    for plan in plans:
+        require_writable(plan.session.folder.parent)
+    store, device = plans[0].session.store, plans[0].session.values["device"]
+    configs = [config for plan in plans for config in plan.configs]
+    waiting = [(plan, {config.id for config in plan.configs}) for plan in plans]
+    started: list[Future[str | None]] = []
+    abort = threading.Event()
+    kernels = ThreadPoolExecutor(min(jobs or MAX_KERNELS, MAX_KERNELS))
+
+    def start_those_ready(unfinished: set[str]) -> None:
+        for plan, ids in list(waiting):
+            if ids.isdisjoint(unfinished):
+                waiting.remove((plan, ids))
+                started.append(kernels.submit(_execute, plan, abort))
+
+    try:
+        failed_runs = []
+        if train:
+            failed_runs = train_missing(
+                store, configs, device=device, jobs=jobs, on_change=start_those_ready
+            )
+        start_those_ready(set())
+        failed_notebooks = [problem for future in started if (problem := future.result())]
+    finally:
+        abort.set()
+        kernels.shutdown(cancel_futures=True)
+    missing = [config.id for config in store.missing(configs)]
+    return Result(_summary(plans, missing), [*map(str, failed_runs), *failed_notebooks])
+
+
+def _execute(plan: Plan, abort: threading.Event) -> str | None:
+    """Run the notebook in a process of its own. Returns what went wrong, if anything."""
+    session, name = plan.session, plan.notebook.name
+    require_writable(session.folder / "notebooks")
+    target = session.folder / "notebooks" / f"{name}.ipynb"
+    log = target.with_suffix(".log")
+    figures = [figure for figure in session.values["figures"] if session.offers(figure)]
+    # The folder goes by the environment, so that an executed notebook names no local path.
+    parameters = session.values | {"figures": figures, "outputs": None}
+    environment = {NO_TRAIN: "1", "PAPERCORE_OUTPUTS": str(session.store.outputs)}
+    command = [sys.executable, "-P", "-m", "papercore.pipeline.kernel", plan.notebook.path, target]
+    say(f"Executing {name}.")
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            command,  # type: ignore[arg-type]
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=os.environ | environment,
+            start_new_session=True,  # Ctrl-C reaches it through its input, without a traceback
+        ) as process,
+    ):
+        assert process.stdin
+        process.stdin.write(json.dumps(parameters, default=str).encode() + b"\n")
+        process.stdin.flush()
+        while process.poll() is None and not abort.wait(0.1):
+            pass
+    if process.returncode == 0:
+        log.unlink(missing_ok=True)
+        return None
+    reason = (log.read_text(errors="replace").strip() or "it was killed").splitlines()[-1]
+    return f"{name} failed: {reason}\n  log: {log}"
+
+
+def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
+    lines = []
+    if missing:
+        lines += [
+            f"{counted(len(missing), 'run')} missing:",
+            *(f"  {m}" for m in missing[:MAX_LISTED]),
+        ]
+        lines += [f"  and {len(missing) - MAX_LISTED:,} more"] if len(missing) > MAX_LISTED else []
+    folders: dict[Path, set[str]] = {}
+    for plan in plans:
+        folders.setdefault(plan.session.folder, set()).update(plan.needs)
+    for folder, ids in folders.items():
+        claims = read_json(folder / "claims.json") if (folder / "claims.json").exists() else []
+        for claim in (claim for claim in claims if claim["id"] in ids):
+            measured = f"measured {claim['measured']['text']}" if claim["measured"] else ""
+            lines.append(f"{claim['verdict']:13} {claim['id']:40} {measured}".rstrip())
+        lines.append(f"Results: {folder}")
+    return "\n".join(lines)

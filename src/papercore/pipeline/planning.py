@@ -1,0 +1,83 @@
+"""What the chosen notebooks need, found by running their `plan` cells without a kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from papercore.data.settings import parse_value
+from papercore.errors import UserError, suggest
+from papercore.pipeline.notebooks import Notebook, find_profile
+from papercore.pipeline.session import Needs, Session, require_figures
+from papercore.runs.config import RunConfig
+from papercore.runs.store import distinct
+
+
+@dataclass(frozen=True)
+class Plan:
+    notebook: Notebook
+    session: Session
+    needs: Needs
+
+    @property
+    def configs(self) -> list[RunConfig]:
+        return distinct(config for runs in self.needs.values() for config in runs)
+
+
+def plan(notebook: Notebook, values: dict[str, Any]) -> Plan:
+    namespace = dict(values)
+    notebook.run_cell("plan", namespace)
+    if not {"session", "needs"} <= set(namespace):
+        raise UserError(f"{notebook.path}: the `plan` cell must define `session` and `needs`")
+    return Plan(notebook, namespace["session"], namespace["needs"])
+
+
+def plan_notebooks(
+    names: Sequence[str],
+    profile: str,
+    *,
+    figures: Sequence[str] = (),
+    sets: Sequence[str] = (),
+    device: str | None = None,
+    outputs: Path | None = None,
+) -> list[Plan]:
+    """A plan for each named notebook (all, if none is) that has something to make."""
+    profile = find_profile(profile)
+    notebooks = [n for n in Notebook.all() if not names or n in map(Notebook.find, names)]
+    flags = {"figures": ",".join(figures), "device": device, "outputs": outputs}
+    changes = _parse_sets(sets, notebooks)
+    plans = [
+        plan(n, n.parameters(profile) | changes[n] | {k: v for k, v in flags.items() if v})
+        for n in notebooks
+    ]
+    sessions = [each.session for each in plans]
+    require_figures({name for s in sessions for name in s.values["figures"]}, sessions)
+    return [each for each in plans if each.needs]
+
+
+def _parse_sets(sets: Sequence[str], notebooks: list[Notebook]) -> dict[Notebook, dict[str, Any]]:
+    """Each notebook's share of `key=value` and `NOTEBOOK.key=value`."""
+    changes: dict[Notebook, dict[str, Any]] = {notebook: {} for notebook in notebooks}
+    seen = set()
+    for text in sets:
+        target, equals, value = text.partition("=")
+        name, _, key = target.strip().lower().rpartition(".")
+        if not equals or not key:
+            raise UserError(f"--set {text}: write it as key=value, such as --set epochs=10")
+        if key == "profile":
+            raise UserError(f"--set {text}: use --profile {value}")
+        if (name, key) in seen:
+            raise UserError(f"--set: `{key}` is given twice; keep one")
+        seen.add((name, key))
+        candidates = [Notebook.find(name)] if name else notebooks
+        if not set(candidates) <= set(notebooks):
+            raise UserError(f"--set {text}: {candidates[0].name} is not being run; name it too")
+        having = [notebook for notebook in candidates if key in notebook.defaults]
+        if not having:
+            known = dict.fromkeys(k for notebook in candidates for k in notebook.defaults)
+            raise UserError(f"--set: unknown parameter `{key}`; {suggest(key, known)}")
+        parsed = None if value.strip() == "None" else parse_value(value, source=f"--set {key}")
+        for notebook in having:
+            if name or key not in changes[notebook]:  # the more specific one wins
+                changes[notebook][key] = parsed
+    return changes

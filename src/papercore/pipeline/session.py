@@ -1,0 +1,148 @@
+"""What a notebook talks to: its checked parameters, its runs, and its results folder."""
+
+import ast
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from papercore.data.files import require_writable
+from papercore.errors import UserError, suggest
+from papercore.pipeline import parameters
+from papercore.pipeline.notebooks import Notebook, find_profile
+from papercore.report.parameters import StudyParameters
+from papercore.runs.config import RunConfig
+from papercore.runs.progress import counted, say
+from papercore.runs.queue import train_missing
+from papercore.runs.store import Store, distinct
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from papercore.report.claims import Claim
+    from papercore.report.exhibits import Exhibit
+
+NO_TRAIN = "PAPERCORE_NO_TRAIN"
+Needs = Mapping[str, Sequence[RunConfig]]
+
+
+class Session:
+    """Made in a notebook's `plan` cell, from the notebook's name and its `globals()`.
+
+    Each parameter is checked and put back in its declared type, so `"1e-3"` becomes a number.
+    `aliases` gives figures second names, as in `{"fig7a": "fig1a"}`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        namespace: dict[str, Any],
+        schema: type[StudyParameters],
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
+        notebook = Notebook.find(name)
+        notebook.require_known(_injected_names(namespace), source="papermill")
+        self.profile = find_profile(str(namespace["profile"]))
+        file = str(notebook.parameter_file(self.profile))
+        baseline = parameters.check(notebook.parameters(self.profile), schema, file)
+        given = {key: namespace.get(key, value) for key, value in baseline.items()}
+        self.values = parameters.check(given | {"profile": self.profile}, schema, notebook.name)
+        namespace.update(self.values)
+        self.parameters = schema.parse(
+            {key: value for key, value in self.values.items() if key in schema.model_fields}
+        )
+        self.changed = parameters.differences(self.values, baseline)
+        self.store = Store(self.values["outputs"])
+        self.folder = self.store.outputs / parameters.results_name(self.profile, self.changed)
+        self.needs: Needs = {}
+        self._aliases = aliases or {}
+        self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
+        self._verdicts: list[dict[str, Any]] = []
+
+    def select(self, ids: Iterable[str], default: bool = True) -> list[str]:
+        """Those of `ids` that `figures` asks for. If it is empty: all of them, when `default`."""
+        ids = list(ids)
+        for id in ids:
+            others = (a + id[len(b) :] for a, b in self._aliases.items() if _covers(b, id))
+            self._offered[id] = [id, *others]
+        if not self.values["figures"]:
+            return ids if default else []
+        return [id for id in ids if any(self._answers(id, name) for name in self.values["figures"])]
+
+    def offers(self, name: str) -> bool:
+        return any(self._answers(id, name) for id in self._offered)
+
+    def train(self, needs: Needs) -> "pd.DataFrame":
+        """Train what the store lacks. Returns the metrics, a row for each run and epoch or step."""
+        require_figures(self.values["figures"], [self])
+        require_writable(self.folder)
+        self.needs, self._verdicts = needs, []
+        configs = distinct(config for runs in needs.values() for config in runs)
+        if self.changed:
+            say(f"An experiment: {', '.join(self.changed)} differ from the {self.profile} profile.")
+        say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
+        if os.environ.get(NO_TRAIN):
+            missing = self.store.missing(configs)
+            say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
+        elif failures := train_missing(self.store, configs, device=self.values["device"]):
+            raise UserError("\n".join(map(str, failures)))
+        return self.store.metrics(configs)
+
+    def draw(self, id: str, make: Callable[..., "Exhibit"], *args: Any, **kwargs: Any) -> None:
+        """Save and show `make(metrics, *args, **kwargs)`, if this figure or table was selected."""
+        if id not in self.needs:
+            return
+        missing = self.store.missing(self.needs[id])
+        if missing and len(missing) == len(distinct(self.needs[id])):
+            say(f"{id} is not drawn: none of its runs has finished.")
+            return
+        exhibit = make(self.store.metrics(self.needs[id]), *args, **kwargs)
+        note = f" · {counted(len(missing), 'run')} missing" if missing else ""
+        exhibit.save(self.figure_stem(id), f"{self._label()} · {exhibit.scale}{note}")
+        exhibit.show(id, self.figure_stem(id))
+
+    def judge(self, id: str, claim: "Claim") -> None:
+        """Put the verdict in claims.json, if this claim was selected."""
+        from papercore.report.claims import record
+
+        if id in self.needs:
+            complete = self.needs[id] and not self.store.missing(self.needs[id])
+            metrics = self.store.metrics(self.needs[id]) if complete else None
+            verdict = claim.judge(id, metrics, self._label())
+            record(self.folder / "claims.json", verdict)
+            self._verdicts = [v for v in self._verdicts if v["id"] != id] + [verdict]
+
+    def show_verdicts(self) -> None:
+        from papercore.report.claims import show
+
+        show(self._verdicts)
+
+    def figure_stem(self, id: str) -> Path:
+        return self.folder / "figures" / self.parameters.study / id
+
+    def _answers(self, id: str, name: str) -> bool:
+        return any(_covers(name, known) for known in self._offered[id])
+
+    def _label(self) -> str:
+        kind = {"smoke": " (a test of the code)", "quick": " (a demonstration)"}
+        changes = f", with changed {', '.join(self.changed)}" if self.changed else ""
+        return f"{self.profile} profile{kind.get(self.profile, '')}{changes}"
+
+
+def require_figures(names: Iterable[str], sessions: Sequence[Session]) -> None:
+    known = [id for session in sessions for id in session._offered]
+    for name in names:
+        if not any(session.offers(name) for session in sessions):
+            raise UserError(f"`figures`: there is no {name!r}; {suggest(name, known)}")
+
+
+def _covers(name: str, id: str) -> bool:
+    """`fig1` covers `fig1b` and `fig1btop`, but not `fig10a`."""
+    return id.startswith(name) and not id[len(name) :][:1].isdigit()
+
+
+def _injected_names(namespace: Mapping[str, Any]) -> list[str]:
+    """What papermill's cell has set. Papermill itself only warns about a misspelt name."""
+    cells = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters\n")]
+    nodes = ast.walk(ast.parse(cells[-1] if cells else ""))
+    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]

@@ -1,0 +1,82 @@
+"""Each kind of run, and the config class that implements it. Studies are imported on demand."""
+
+import pkgutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from papercore.data.folders import resolve
+from papercore.data.settings import bare, read_settings
+from papercore.errors import UserError, suggest
+from papercore.runs.config import BOOKKEEPING, RunConfig
+from papercore.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from torch import nn
+
+__all__ = ["load_model", "make_config", "read_configs"]
+
+KINDS = {"attention": "papercore.attention.config:AttentionConfig"}
+SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def make_config(values: Mapping[str, Any], source: Path | None = None) -> RunConfig:
+    """A checked config. Relative paths in it are looked for beside `source`, its file."""
+    where = f"{source}: " if source else ""
+    study = values.get("study")
+    if study is None:
+        raise UserError(f"{where}`study` is missing; add it, as in `study: attention`")
+    kind = next((name for name in KINDS if bare(name) == bare(study)), None)
+    if kind is None:
+        raise UserError(f"{where}`study`: {study!r:.60} is unknown; {suggest(str(study), KINDS)}")
+    config_class: type[RunConfig] = pkgutil.resolve_name(KINDS[kind])
+    ignored = BOOKKEEPING if "format_version" in values else ()  # a run's own config.json
+    values = {key: value for key, value in values.items() if key not in ignored}
+    for key in config_class.paths:
+        if source and isinstance(values.get(key), str):
+            beside = resolve(source.parent / values[key])
+            values[key] = str(beside) if beside.exists() else values[key]
+    return config_class.parse(values, str(source or ""))
+
+
+def read_configs(paths: Iterable[str | Path]) -> list[RunConfig]:
+    """The configs in the given files and folders. Every bad file is reported at once."""
+    configs, problems = [], []
+    for file in (file for path in paths for file in _config_files(Path(path))):
+        try:
+            config = make_config(read_settings(file), file)
+            config.data_id()  # reads the user's data, if any
+            configs.append(config)
+        except UserError as error:
+            problems.append(str(error) if str(error).startswith(str(file)) else f"{file}: {error}")
+    if problems:
+        raise UserError("\n".join(problems))
+    return configs
+
+
+def _config_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if (path / "provenance.json").exists():  # a run folder
+        return [path / "config.json"]
+    files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in SUFFIXES and f.is_file())
+    if not files:
+        raise UserError(f"{path} holds no {', '.join(SUFFIXES)} file; pass a folder of configs")
+    return files
+
+
+def load_model(run_folder: str | Path, checkpoint: str = "last") -> "nn.Module":
+    """A run's trained model, on the CPU and in evaluation mode.
+
+    `checkpoint` is `last`, `best`, or one of `epoch-0`, `epoch-1`, `epoch-2`, `epoch-4`, ...
+    """
+    folder = RunFolder(resolve(run_folder))
+    config = make_config(folder.record(), folder.path / "config.json")
+    weights = folder.load(checkpoint)
+    try:
+        return config.restore(weights).eval()
+    except (RuntimeError, TypeError):
+        raise UserError(
+            f"{folder.checkpoint(checkpoint)} does not hold weights for the model in config.json; "
+            "choose `last`, `best` or an `epoch-N`"
+        ) from None

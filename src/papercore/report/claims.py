@@ -1,0 +1,86 @@
+"""A claim is an effect for each seed and a margin, both fixed before the runs."""
+
+import html
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from filelock import FileLock
+
+from papercore.data.files import read_json, write_json
+from papercore.report.statistics import Bounds, median, median_interval, span
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MIN_SEEDS = 3
+INTERVAL_FROM_SEEDS = 8
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    statement: str
+    effect: str  # what is computed for one seed, in words
+    holds_if: Literal["at least", "below"]
+    margin: float
+    published: str
+    measure: Callable[["pd.DataFrame"], dict[int, Bounds]]  # metrics -> the effect, by seed
+    scale: Callable[["pd.DataFrame"], str]
+
+    def id_for(self, case: str, cases: Sequence[str]) -> str:
+        """The bare id for a profile's first task or problem; the others append theirs."""
+        return self.id if case == cases[0] else f"{self.id}/{case}"
+
+    def verdict(self, effects: Sequence[Bounds]) -> str:
+        if not effects:
+            return "not run"
+        if len(effects) < MIN_SEEDS:
+            return "inconclusive"
+        spread = median_interval(effects) if len(effects) >= INTERVAL_FROM_SEEDS else span(effects)
+        if spread.low < self.margin <= spread.high:
+            return "inconclusive"
+        holds = (spread.low >= self.margin) == (self.holds_if == "at least")
+        return "supported" if holds else "contradicted"
+
+    def judge(self, id: str, metrics: "pd.DataFrame | None", profile: str) -> dict[str, Any]:
+        """An entry of claims.json. `metrics` is `None` where the runs do not cover the claim."""
+        by_seed = {} if metrics is None else self.measure(metrics)
+        effects = list(by_seed.values())
+        many = len(effects) >= INTERVAL_FROM_SEEDS
+        judged_on = "over the median's 95% interval" if many else "for every seed"
+        return {
+            "id": id,
+            "statement": self.statement,
+            "rule": f"{self.effect} is {self.holds_if} {self.margin:g} {judged_on}",
+            "verdict": self.verdict(effects),
+            "per_seed": [{"seed": seed, **effect.to_json()} for seed, effect in by_seed.items()],
+            "measured": median(effects).to_json() if effects else None,
+            "published": self.published,
+            "seeds": list(by_seed),
+            "scale": profile if metrics is None else f"{profile} · {self.scale(metrics)}",
+        }
+
+
+def record(file: Path, verdict: dict[str, Any]) -> None:
+    """Add or replace one entry. Notebooks that share a folder may finish together."""
+    with FileLock(file.with_name(".claims.lock")):
+        entries = {entry["id"]: entry for entry in (read_json(file) if file.exists() else [])}
+        write_json(file, list((entries | {verdict["id"]: verdict}).values()))
+
+
+def show(verdicts: Sequence[dict[str, Any]]) -> None:
+    """Display each verdict with its evidence, in a notebook."""
+    from IPython.display import display
+
+    for v in verdicts:
+        facts = {"Rule": v["rule"], "Published": v["published"], "Scale": v["scale"]}
+        if v["measured"]:
+            each = ", ".join(effect["text"] for effect in v["per_seed"])
+            facts = {"Measured": f"median {v['measured']['text']} (by seed: {each})"} | facts
+        head = f"{v['id']}: {v['verdict']}."
+        items = "".join(f"<li>{name}: {html.escape(text)}</li>" for name, text in facts.items())
+        page = f"<p><b>{html.escape(head)}</b> {html.escape(v['statement'])}</p><ul>{items}</ul>"
+        plain = "\n".join([f"{head} {v['statement']}", *(f"  {k}: {t}" for k, t in facts.items())])
+        display({"text/html": page, "text/plain": plain}, raw=True)

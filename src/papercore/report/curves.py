@@ -1,0 +1,65 @@
+"""Learning curves over seeds: the median and its quartile band, or each seed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+_HUGE = 1e300
+
+
+def by_seed(runs: pd.DataFrame, metric: str, over: str = "epoch") -> pd.DataFrame:
+    """`metric` as [time, seed]. From where a run diverged, it counts as the worst."""
+    is_last = runs[over] == runs.groupby("run")[over].transform("max")
+    sound = runs[metric].mask(is_last & (runs["status"] == "diverged"))
+    table = runs.assign(sound=sound).pivot(index=over, columns="seed", values="sound")
+    return table.fillna(np.inf if metric.endswith("loss") else 0.0)
+
+
+def summarise(runs: pd.DataFrame, metric: str, over: str = "epoch") -> pd.DataFrame:
+    """The median and quartiles over seeds at each time; NaN where diverged runs decide them."""
+    table = by_seed(runs, metric, over).clip(upper=_HUGE)  # infinity would spoil its neighbours
+    quartiles = table.quantile([0.5, 0.25, 0.75], axis=1).T
+    quartiles = quartiles.where(quartiles < _HUGE / 10).set_axis(["median", "q25", "q75"], axis=1)
+    seconds = runs.groupby(over)["seconds"].median()
+    return quartiles.assign(seconds=seconds, seeds=runs["seed"].nunique()).reset_index()
+
+
+def draw(
+    axes: Axes,
+    runs: pd.DataFrame,
+    metric: str,
+    look: Mapping[str, Any],
+    *,
+    label: str,
+    x: str = "epoch",
+    band: bool = True,
+) -> pd.DataFrame:
+    """Draw one variant's runs, and return what was plotted."""
+    diverged = runs.loc[runs["status"] == "diverged", "seed"].nunique()
+    label += f" ({diverged} diverged)" if diverged else ""
+    if band:
+        data = summarise(runs, metric)
+        axes.fill_between(data[x], data["q25"], data["q75"], color=look["color"], alpha=0.15, lw=0)
+        lines = [(data[x], data["median"])]
+    else:
+        data = runs[["seed", "epoch", "seconds", metric]].rename(columns={metric: "value"})
+        lines = [(one[x], one["value"]) for _, one in data.groupby("seed", sort=False)]
+    for index, (xs, ys) in enumerate(lines):
+        name = "_" * bool(index) + label  # matplotlib keeps "_..." out of the legend
+        axes.plot(
+            xs, ys, label=name, markevery=max(1, len(xs) // 6), lw=1.4 if band else 0.9, **look
+        )
+    return data.assign(diverged=diverged).drop(columns=[] if x == "seconds" else "seconds")
+
+
+def format_axes(axes: Axes, metric: str, x: str, log_y: bool) -> None:
+    drawn = [np.asarray(line.get_ydata(), dtype=float) for line in axes.lines]
+    if log_y and any((values > 0).any() for values in drawn):
+        axes.set_yscale("log", nonpositive="mask")
+    elif metric.endswith("acc"):
+        axes.yaxis.set_major_formatter(PercentFormatter(1.0))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=x != "seconds", steps=[1, 2, 5, 10]))

@@ -1,0 +1,89 @@
+"""Figures and tables, each saved with the numbers behind it and a line that gives its scale."""
+
+import html
+import io
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from papercore.data.files import atomic, write_text
+from papercore.report.style import GREY, style
+
+SCREEN_DPI = 110
+
+
+@dataclass
+class Plot:
+    figure: Figure
+    data: pd.DataFrame  # what was plotted
+    scale: str  # the data, the sizes and the number of seeds
+    finding: str = ""  # what was measured, in a sentence
+
+    @style()
+    def save(self, stem: Path, caption: str) -> None:
+        text = textwrap.fill(caption, int(self.figure.get_figwidth() * 19))
+        self.figure.text(0.01, -0.01, text, size=6.5, color=GREY, va="top", parse_math=False)
+        for kind, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
+            with atomic(stem.with_suffix(f".{kind}")) as file:
+                self.figure.savefig(file, format=kind, metadata=metadata)
+        _save_csv(stem, self.data)
+
+    def show(self, id: str, stem: Path) -> None:
+        from IPython.display import Image, display
+
+        width = round(self.figure.get_figwidth() * SCREEN_DPI)
+        display(Image(stem.with_suffix(".png").read_bytes(), width=width, alt=f"Figure {id}"))
+        _show_text(id, self.finding)
+
+
+@dataclass
+class Table:
+    data: pd.DataFrame
+    scale: str
+    headers: dict[str, str] = field(default_factory=dict)  # for readers; the CSV keeps the names
+    finding: str = ""
+
+    def save(self, stem: Path, caption: str) -> None:
+        self.scale = caption
+        latex = io.StringIO()
+        align = "".join("r" if self.data[c].dtype.kind in "fi" else "l" for c in self.data)
+        self._styled("latex").to_latex(latex, hrules=True, column_format=align)
+        body = latex.getvalue().replace("≥", r"$\geq$").replace("≤", r"$\leq$")
+        note = " ".join(caption.split())
+        write_text(stem.with_suffix(".tex"), f"% {note}\n" + body.replace("∞", r"$\infty$"))
+        _save_csv(stem, self.data)
+
+    def show(self, id: str, stem: Path) -> None:
+        from IPython.display import display
+
+        page = self._styled("html").set_uuid(id).to_html()
+        display({"text/html": page, "text/plain": self.data.to_string(index=False)}, raw=True)
+        _show_text(id, f"{self.finding} ({self.scale})".strip())
+
+    def _styled(self, escape: str) -> "pd.io.formats.style.Styler":
+        styled = self.data.rename(columns=self.headers).style.hide(axis="index")
+        styled = styled.format(_cell, escape=escape, na_rep="–")  # type: ignore[arg-type]
+        return styled.format_index(escape=escape, axis="columns")  # type: ignore[arg-type]
+
+
+Exhibit = Plot | Table
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:g}" if abs(value) >= 1000 else f"{value:.3g}"
+    return str(value)
+
+
+def _save_csv(stem: Path, data: pd.DataFrame) -> None:
+    write_text(stem.with_suffix(".csv"), data.to_csv(index=False))
+
+
+def _show_text(id: str, text: str) -> None:
+    from IPython.display import display
+
+    page = f"<p><b>{html.escape(id)}.</b> {html.escape(text)}</p>"
+    display({"text/html": page, "text/plain": f"{id}. {text}"}, raw=True)

@@ -1,0 +1,50 @@
+"""One look for every figure."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib.style
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+BLACK, ORANGE, SKY, GREEN = "#000000", "#E69F00", "#56B4E9", "#009E73"
+BLUE, VERMILION, PURPLE, GREY = "#0072B2", "#D55E00", "#CC79A7", "#666666"
+
+LABELS = {
+    "epoch": "Epoch",
+    "seconds": "Time (s)",
+    "train_loss": "Training loss (nats)",
+    "valid_loss": "Held-out loss (nats)",
+    "test_loss": "Test loss (nats)",
+    "train_acc": "Training accuracy",
+    "valid_acc": "Held-out accuracy",
+    "test_acc": "Test accuracy",
+}
+
+_SETTINGS: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.handlelength": 3.0,
+    "figure.titlesize": 10,
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 200,
+    "savefig.bbox": "tight",
+    "pdf.fonttype": 42,  # real text, which journals ask for
+}
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    """A context, or a decorator, that leaves the user's own matplotlib settings alone."""
+    with matplotlib.style.context(["default", _SETTINGS]):
+        yield

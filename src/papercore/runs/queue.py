@@ -1,0 +1,204 @@
+"""One queue that feeds every core or GPU of this machine."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Pipe, wait
+
+from papercore.data.files import require_writable, write_json
+from papercore.runs import devices
+from papercore.runs.config import RunConfig
+from papercore.runs.devices import Slot
+from papercore.runs.folder import FINISHED, RunFolder
+from papercore.runs.lease import Lease, LeaseLostError
+from papercore.runs.progress import Progress, counted, say
+from papercore.runs.store import Store, distinct
+from papercore.runs.worker import GRACE_S
+
+POLL_S = 0.5
+
+
+@dataclass(frozen=True)
+class Failure:
+    folder: RunFolder
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.folder.path.name} failed: {self.reason}\n  log: {self.folder.log}"
+
+
+def train_missing(
+    store: Store,
+    configs: Iterable[RunConfig],
+    *,
+    device: str = "auto",
+    jobs: int | None = None,
+    on_change: Callable[[set[str]], None] = lambda unfinished: None,
+) -> list[Failure]:
+    """Train every config that has no result, in order. One failure does not stop the rest.
+
+    `on_change` gets the ids still to come: once all checks have passed, and after each run.
+    """
+    configs = distinct(configs)
+    missing = store.missing(configs)
+    if devices.parse_device(device).startswith("cuda"):
+        devices.chosen_gpus(device)  # refused even if nothing is missing
+    if not missing:
+        say(f"Nothing to train: {counted(len(configs), 'run')} already in the store.")
+        on_change(set())
+        return []
+    require_writable(store.path)
+    for config in missing:
+        config.prepare()
+    slots = devices.slots(device, jobs, max(c.memory_bytes() for c in missing))[: len(missing)]
+    say(
+        f"Training {len(missing):,} of {counted(len(configs), 'run')} "
+        f"with {counted(len(slots), slots[0].device + ' worker')}."
+    )
+    return _Queue(store, missing, slots, on_change).drain()
+
+
+class _Worker:
+    """The queue's end of a worker process."""
+
+    def __init__(self, slot: Slot) -> None:
+        self.slot = slot
+        self.connection, theirs = Pipe()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `join`)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "papercore.runs.worker", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=slot.environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=subprocess.STDOUT,
+            )
+
+    def join(self) -> tuple[int, bytes]:
+        """End the worker. Returns its exit code, and what it printed outside any run."""
+        self.connection.close()
+        try:
+            self._process.wait(GRACE_S + 5)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        with self._output as output:
+            output.seek(0)
+            return self._process.wait(), output.read()
+
+
+class _Queue:
+    def __init__(
+        self,
+        store: Store,
+        configs: Sequence[RunConfig],
+        slots: Sequence[Slot],
+        on_change: Callable[[set[str]], None],
+    ) -> None:
+        self.store, self.on_change = store, on_change
+        self.waiting = deque(configs)
+        self.elsewhere: list[RunConfig] = []  # held by another command's worker
+        self.unfinished = {config.id for config in configs}
+        self.free_slots = list(slots)
+        self.idle: list[_Worker] = []
+        self.busy: dict[_Worker, RunConfig] = {}
+        self.failures: list[Failure] = []
+        self.progress = Progress(configs)
+
+    def drain(self) -> list[Failure]:
+        try:
+            self.on_change(self.unfinished)
+            while self.unfinished:
+                self._check_elsewhere()
+                self._hand_out()
+                ready = wait([worker.connection for worker in self.busy], POLL_S)
+                for worker in [worker for worker in self.busy if worker.connection in ready]:
+                    self._hear(worker)
+                self.progress.show()
+        finally:
+            self.progress.close()
+            workers = [*self.idle, *self.busy]
+            for worker in workers:
+                worker.connection.close()  # all start saving now, not one after another
+            for worker in workers:
+                worker.join()
+        return self.failures
+
+    def _check_elsewhere(self) -> None:
+        for config in list(self.elsewhere):
+            status = self.store.folder(config).status()
+            if status != "running":
+                self.elsewhere.remove(config)
+                if status in FINISHED:
+                    self._finish(config, trained=False)
+                else:
+                    self.waiting.appendleft(config)
+
+    def _hand_out(self) -> None:
+        while self.waiting and (self.idle or self.free_slots):
+            worker = self.idle.pop() if self.idle else _Worker(self.free_slots.pop(0))
+            config = self.busy[worker] = self.waiting.popleft()
+            with contextlib.suppress(OSError):  # a dead worker: `_hear` will find out
+                worker.connection.send((config, self.store.folder(config), worker.slot.device))
+
+    def _hear(self, worker: _Worker) -> None:
+        config = self.busy[worker]
+        try:
+            message = worker.connection.recv()
+        except (EOFError, OSError):
+            del self.busy[worker]
+            self._bury(worker, config)
+            return
+        if isinstance(message, float):
+            self.progress.advance(config, message)
+            return
+        del self.busy[worker]
+        self.idle.append(worker)
+        status, reason = message
+        if status == "running":
+            if not self.elsewhere:
+                say(f"{config.id} is being trained by another command; its result will be used.")
+            self.elsewhere.append(config)
+            time.sleep(POLL_S / 10)  # it may only have been a look by `papercore status`
+        elif status == "paused":
+            self.waiting.appendleft(config)
+        elif status == "failed":
+            self._fail(config, reason)
+        else:
+            if status == "diverged":
+                say(f"{config.id} diverged: {reason}")
+            self._finish(config, trained=True)
+
+    def _bury(self, worker: _Worker, config: RunConfig) -> None:
+        code, output = worker.join()
+        self.free_slots.append(worker.slot)
+        folder = self.store.folder(config)
+        if code == 0 or folder.is_finished():  # it was asked to stop, or died just after its work
+            self.waiting.appendleft(config)
+            return
+        reason = f"its worker exited with code {code}"
+        if code == -signal.SIGKILL:
+            reason = "its worker was killed, most likely for lack of memory; try fewer --jobs"
+        with contextlib.suppress(OSError, LeaseLostError):
+            folder.path.mkdir(exist_ok=True)
+            with Lease(folder.path), folder.log.open("ab") as log:
+                log.write(output + f"{reason}\n".encode())
+                write_json(folder.path / "config.json", config.record)
+                folder.set_outcome("failed", reason)
+        self._fail(config, reason)
+
+    def _fail(self, config: RunConfig, reason: str) -> None:
+        self.failures.append(Failure(self.store.folder(config), reason))
+        say(str(self.failures[-1]))
+        self._finish(config, trained=False)
+
+    def _finish(self, config: RunConfig, *, trained: bool) -> None:
+        self.unfinished.remove(config.id)
+        self.progress.finish(config, trained=trained)
+        self.on_change(self.unfinished)

@@ -1,0 +1,133 @@
+"""A run in progress. Saving, resuming, divergence and progress live here, for every study."""
+
+import contextlib
+import json
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from papercore.data.files import atomic, write_text
+from papercore.errors import UserError
+from papercore.runs.folder import RunFolder
+from papercore.runs.lease import Lease
+
+CHECKPOINT_EVERY_S = 15.0
+MAX_SHARE_SAVING = 0.05
+
+
+class DivergedError(Exception):
+    """A loss stopped being finite. That is a result, not a failure."""
+
+
+class StoppedError(Exception):
+    """The run was asked to stop, and has saved its state."""
+
+
+class Run:
+    """What a training loop is handed. A loop looks like this:
+
+        for step in run.steps(total, model=model, optimizer=optimizer):
+            ...
+            run.log(step=step + 1, train_loss=loss)
+
+    Resuming is exact if each step depends only on its number and on what `steps` was given.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        device: torch.device,
+        lease: Lease,
+        stop: threading.Event,
+        on_progress: Callable[[float], None],
+    ) -> None:
+        self.folder, self.device = folder, device
+        self._lease, self._stop, self._on_progress = lease, stop, on_progress
+        self._lines: list[str] = []
+        self._started = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on the steps that count, over all attempts."""
+        return time.monotonic() - self._started
+
+    def steps(self, total: int, **parts: Any) -> Iterator[int]:
+        """The steps still to do. `parts` are restored first, and saved between steps.
+
+        A part is a dict of tensors and plain values, or has `state_dict` and `load_state_dict`.
+        """
+        first = self._restore(parts)
+        due = time.monotonic() + CHECKPOINT_EVERY_S
+        for step in range(first, total):
+            self._on_progress(step / total)
+            if self._stop.is_set():
+                self._save(step, parts)
+                raise StoppedError
+            if (now := time.monotonic()) >= due:
+                self._save(step, parts)
+                saving = time.monotonic() - now
+                due = now + max(CHECKPOINT_EVERY_S, saving / MAX_SHARE_SAVING)
+            yield step
+        self._save(total, parts)
+        self.folder.checkpoint("state-previous").unlink(missing_ok=True)
+
+    def log(self, **metrics: float) -> None:
+        """Add a line to metrics.jsonl. A loss that is not finite ends the run as diverged."""
+        self._lease.confirm()
+        row = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+        line = json.dumps(row | {"seconds": round(self.seconds, 3)}) + "\n"
+        self._lines.append(line)
+        with self.folder.metrics_file.open("a") as file:
+            file.write(line)
+        print(line, end="", flush=True)
+        for name, value in metrics.items():
+            if name.endswith("loss") and not math.isfinite(value):
+                raise DivergedError(f"{name} became {value}")
+
+    def keep(self, name: str, content: Any) -> None:
+        """Store tensors and plain values as checkpoints/<name>.pt."""
+        self._lease.confirm()
+        with atomic(self.folder.checkpoint(name)) as file:
+            torch.save(content, file)
+
+    def flush(self) -> None:
+        """Put the metrics safely on disk."""
+        self._lease.confirm()
+        write_text(self.folder.metrics_file, "".join(self._lines))
+
+    def _save(self, step: int, parts: dict[str, Any]) -> None:
+        self._lease.confirm()
+        with contextlib.suppress(FileNotFoundError):
+            self.folder.checkpoint("state").replace(self.folder.checkpoint("state-previous"))
+        saved = {
+            name: part if isinstance(part, dict) else part.state_dict()
+            for name, part in parts.items()
+        }
+        # The metrics travel with the state, so a resumed run can neither repeat nor lose a line.
+        position = {"step": step, "seconds": self.seconds, "metrics": "".join(self._lines)}
+        self.keep("state", position | {"parts": saved})
+
+    def _restore(self, parts: dict[str, Any]) -> int:
+        state = self._newest_state() or {"step": 0, "seconds": 0.0, "metrics": "", "parts": {}}
+        for name, saved in state["parts"].items():
+            part = parts[name]
+            (part.update if isinstance(part, dict) else part.load_state_dict)(saved)
+        self._lines = [state["metrics"]]
+        self._started = time.monotonic() - state["seconds"]
+        self.flush()
+        print(f"starting at step {state['step']} on {self.device}", flush=True)
+        return int(state["step"])
+
+    def _newest_state(self) -> Any:
+        for name in ("state", "state-previous"):
+            if self.folder.checkpoint(name).exists():
+                try:
+                    return self.folder.load(name)
+                except UserError:
+                    print(f"{name}.pt is damaged; going back to before it", flush=True)
+                    self.folder.checkpoint(name).unlink()
+        return None

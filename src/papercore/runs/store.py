@@ -1,0 +1,48 @@
+"""All runs under one outputs folder. The folders are the only state."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from papercore.data.folders import outputs_folder
+from papercore.runs.config import RunConfig
+from papercore.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Store:
+    def __init__(self, outputs: str | Path | None = None) -> None:
+        self.outputs = outputs_folder(outputs)
+        self.path = self.outputs / "runs"
+
+    def folder(self, config: RunConfig) -> RunFolder:
+        return RunFolder(self.path / config.id)
+
+    def folders(self) -> list[RunFolder]:
+        return [RunFolder(file.parent) for file in sorted(self.path.glob("*/config.json"))]
+
+    def missing(self, configs: Iterable[RunConfig]) -> list[RunConfig]:
+        """The distinct configs that have no result yet, in order."""
+        return [config for config in distinct(configs) if not self.folder(config).is_finished()]
+
+    def metrics(self, configs: Iterable[RunConfig]) -> "pd.DataFrame":
+        """A row for each logged line of each finished run: `run`, `status`, settings, metrics."""
+        import pandas as pd
+
+        frames = []
+        for config in distinct(configs):
+            folder = self.folder(config)
+            if folder.is_finished():
+                about = {"run": config.id, "status": folder.status(), **config.model_dump()}
+                frames.append(pd.DataFrame([about | _numbers(row) for row in folder.metrics()]))
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"run": []})
+
+
+def distinct(configs: Iterable[RunConfig]) -> list[RunConfig]:
+    return list({config.id: config for config in configs}.values())
+
+
+def _numbers(row: dict[str, object]) -> dict[str, object]:
+    return {name: float("nan") if value is None else value for name, value in row.items()}

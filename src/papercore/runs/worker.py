@@ -1,0 +1,60 @@
+"""A worker process: trains the runs that the queue sends it, one after another.
+
+It receives (config, folder, device), and answers with fractions done and then (status, reason).
+When the queue closes the connection or dies, or on SIGINT or SIGTERM, it saves and exits.
+"""
+
+import contextlib
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from multiprocessing.connection import Connection
+from typing import Any
+
+GRACE_S = 10.0  # how long a stopping worker may take to reach a point where it can save
+REPORT_EVERY_S = 0.25
+
+
+def serve(connection: Connection) -> None:
+    stop = threading.Event()
+    jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    last_report = 0.0
+
+    def request_stop(*_: object) -> None:
+        stop.set()
+        jobs.put(None)
+
+    def listen() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                jobs.put(connection.recv())
+        request_stop()
+        time.sleep(GRACE_S)
+        os._exit(1)
+
+    def send(message: object) -> None:
+        with contextlib.suppress(OSError):  # the queue is gone, which `listen` will notice
+            connection.send(message)
+
+    def report(fraction: float) -> None:
+        nonlocal last_report
+        if time.monotonic() - last_report >= REPORT_EVERY_S:
+            last_report = time.monotonic()
+            send(fraction)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, request_stop)
+    from papercore.runs.execute import execute  # slow, so after the handlers are in place
+
+    threading.Thread(target=listen, daemon=True).start()
+    while (job := jobs.get()) is not None and not stop.is_set():
+        last_report = 0.0
+        config, folder, device = job
+        send(execute(config, folder, device, stop, report))
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])))
