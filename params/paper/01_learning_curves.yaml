@@ -20,6 +20,7 @@ d_model: null
 d_mlp: null
 n_layers: null
 dropout: null
+lr: null
 epochs: null
 n_train: null
 n_valid: null

@@ -19,14 +19,15 @@ activation: null
 dropout: 0.0
 inv_temp: null
 optimizer: null
-lr: null
+lr: 0.4
 lr_decay: null
 batch_size: null
 epochs: 60
-n_train: 2000
+n_train: 1000
 n_valid: 500
 n_test: null
 seq_len: 20
+task_defaults: []
 data_folder: null
 
 layouts: [compact]

@@ -18,6 +18,7 @@ d_model: 8
 d_mlp: 8
 n_layers: 1
 dropout: null
+lr: null
 epochs: 2
 n_train: 50
 n_valid: 25

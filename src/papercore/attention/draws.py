@@ -41,15 +41,19 @@ class Draws:
         mixed = _fixed_bits(count, self.key.device) * self.key
         return (mixed >> 20) % below  # the low bits of a product are poorly mixed
 
+    def dropped(self, elements: int) -> Tensor:
+        """Which of a tensor's elements to drop, counted within each model: [models, count]."""
+        size = elements // len(self.key)
+        if not self._drawn.get(size):
+            # Positions may repeat. After this many draws, each is hit with probability `dropout`.
+            count = round(-size * math.log1p(-self.dropout))
+            drawn = self.integers(self.ahead * count, size).view(len(self.key), self.ahead, count)
+            self._drawn[size] = list(drawn.unbind(1))
+        return self._drawn[size].pop()
+
     def drop(self, x: Tensor) -> Tensor:
         """Dropout that draws the few dropped positions instead of a coin for every element."""
         if not self.dropout:
             return x
-        models = len(self.key)
-        size = x.numel() // models
-        if not self._drawn.get(size):
-            # Positions may repeat. After this many draws, each is hit with probability `dropout`.
-            count = round(-size * math.log1p(-self.dropout))
-            self._drawn[size] = list(self.integers(self.ahead * count, size).chunk(self.ahead, 1))
-        factor = x.new_full((models, size), 1 / (1 - self.dropout))
-        return x * factor.scatter_(1, self._drawn[size].pop(), 0.0).view(x.shape)
+        factor = x.new_full((len(self.key), x.numel() // len(self.key)), 1 / (1 - self.dropout))
+        return x * factor.scatter_(1, self.dropped(x.numel()), 0.0).view(x.shape)

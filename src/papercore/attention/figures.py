@@ -5,13 +5,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from papercore.attention.claims import epochs_to_threshold
 from papercore.attention.parameters import Parameters
 from papercore.attention.variants import Variant, by_variant, scale, title
-from papercore.report import curves
+from papercore.report import curves, layout
 from papercore.report.exhibits import Plot, Table
 from papercore.report.statistics import median
 from papercore.report.style import LABELS, style
@@ -19,60 +17,61 @@ from papercore.report.style import LABELS, style
 Variants = Mapping[Variant, pd.DataFrame]
 
 
-@style()
 def compact(metrics: pd.DataFrame, metric: str, controls: Parameters) -> Plot:
     """Every variant in one panel."""
     metric, variants = controls.plotted(metric), by_variant(metrics)
-    figure = Figure(figsize=(5.4, 2.9))
-    axes = figure.subplots()
-    data = _panel(axes, variants, metric, controls)
-    axes.set(title=title(metrics), xlabel=LABELS[controls.x_axis], ylabel=LABELS[metric])
-    if controls.legend:
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    return Plot(figure, data, _scale(metrics, controls), _finding(variants, metric))
+    return plot_panels({title(metrics): variants}, metrics, metric, controls)
 
 
-@style()
 def extended(metrics: pd.DataFrame, metric: str, controls: Parameters) -> Plot:
     """A panel for each mask and number of global tokens, with all its sizes and full attention."""
     metric, variants = controls.plotted(metric), by_variant(metrics)
     full = {variant: runs for variant, runs in variants.items() if variant.mask == "full"}
     panels: dict[str, dict[Variant, pd.DataFrame]] = {}
-    for variant in sorted(variants, key=lambda v: v.mask == "topk"):  # top-k last, as in the paper
+    for variant in sorted(variants, key=_place):
         if variant not in full:
             name = Variant(variant.mask, 0, variant.global_tokens).label.replace("top", "top-k")
             panels.setdefault(name, dict(full))[variant] = variants[variant]
-    data, figure = [], Figure()
-    for axes, (name, shown) in zip(
-        grid_of_panels(figure, max(1, len(panels)), metric, controls),
-        (panels or {"full": full}).items(),
-        strict=True,
-    ):
-        data.append(_panel(axes, shown, metric, controls).assign(panel=name))
+    return plot_panels(panels or {"full": full}, metrics, metric, controls, title(metrics))
+
+
+def _place(variant: Variant) -> int:
+    """With the paper's variants, banded and top-k fill the first row, and block the second."""
+    return {"banded": 0, "topk": 1, "block": 2}.get(variant.mask, 3)
+
+
+@style()
+def plot_panels(
+    panels: Mapping[str, Variants],
+    metrics: pd.DataFrame,
+    metric: str,
+    controls: Parameters,
+    heading: str = "",
+) -> Plot:
+    x, single = controls.x_axis, len(panels) == 1
+    figure, all_axes = layout.panels(
+        len(panels),
+        size=(3.3, 2.2) if single else (1.9, 1.55),
+        shared=controls.share_axes,
+        heading=heading,
+        xlabel=LABELS[x],
+        ylabel=LABELS[metric],
+    )
+    drawn = []
+    for axes, (name, variants) in zip(all_axes, panels.items(), strict=True):
         axes.set_title(name)
-        if controls.legend:
-            axes.legend(fontsize=6.5, handlelength=2.4, frameon=True, edgecolor="none")
-    figure.suptitle(title(metrics))
-    return Plot(figure, pd.concat(data), _scale(metrics, controls), _finding(variants, metric))
-
-
-def grid_of_panels(figure: Figure, count: int, metric: str, controls: Parameters) -> list[Axes]:
-    """Seven panels fall into rows of three, so that a row is a mask; other counts into fours."""
-    places = [0, 1, 2, 4, 5, 6, 3] if count == 7 else list(range(count))
-    columns = min(count, 4)
-    rows = math.ceil(count / columns)
-    figure.set_size_inches(max(3.6, 2.35 * columns), 0.7 + 1.95 * rows)
-    shared = controls.share_axes
-    grid = figure.subplots(rows, columns, sharex=shared, sharey=shared, squeeze=False).flatten()
-    for place, axes in enumerate(grid):
-        if place not in places:
-            axes.remove()
-        elif place + columns not in places:
-            axes.set_xlabel(LABELS[controls.x_axis])
-            axes.tick_params(labelbottom=True)
-        if place % columns == 0:
-            axes.set_ylabel(LABELS[metric])
-    return [grid[place] for place in places]
+        for variant, runs in variants.items():
+            label, band = variant.label, controls.band
+            data = curves.draw(axes, runs, metric, variant.look, label=label, x=x, band=band)
+            about = {"panel": name, "variant": label, **asdict(variant), "metric": metric}
+            del about["extra"]
+            drawn.append(pd.DataFrame(about | data.to_dict("list")))
+    log_y = metric.endswith("loss") if controls.log_y is None else controls.log_y
+    curves.format_axes(all_axes, metric, x, log_y)
+    if controls.legend:
+        layout.legend(figure, all_axes)
+    shown = ", median and quartiles" if controls.band else ", a line for each"
+    return Plot(figure, pd.concat(drawn), scale(metrics) + shown, _finding(metrics, metric))
 
 
 def summary_table(metrics: pd.DataFrame) -> Table:
@@ -111,29 +110,9 @@ def summary_table(metrics: pd.DataFrame) -> Table:
     return Table(pd.DataFrame(rows), scale(metrics), headers, finding)
 
 
-def _panel(axes: Axes, variants: Variants, metric: str, controls: Parameters) -> pd.DataFrame:
-    drawn = []
-    for variant, runs in variants.items():
-        x, band = controls.x_axis, controls.band
-        data = curves.draw(axes, runs, metric, variant.look, label=variant.label, x=x, band=band)
-        about = {"variant": variant.label, **asdict(variant), "metric": metric}
-        del about["extra"]
-        drawn.append(data.assign(**about)[[*about, *data]])
-    log_y = metric.endswith("loss") if controls.log_y is None else controls.log_y
-    curves.format_axes(axes, metric, controls.x_axis, log_y)
-    return pd.concat(drawn)
-
-
-def _scale(metrics: pd.DataFrame, controls: Parameters) -> str:
-    return scale(metrics) + (", median and quartiles" if controls.band else ", a line for each")
-
-
-def _finding(variants: Variants, metric: str) -> str:
-    last = {
-        v.label: curves.summarise(runs, metric)["median"].iloc[-1] for v, runs in variants.items()
-    }
-    form = "{:.3g}" if metric.endswith("loss") else "{:.1%}"
-    values = (
-        f"{name} {'diverged' if math.isnan(v) else form.format(v)}" for name, v in last.items()
-    )
+def _finding(metrics: pd.DataFrame, metric: str) -> str:
+    form, values = "{:.3g}" if metric.endswith("loss") else "{:.1%}", []
+    for variant, runs in by_variant(metrics).items():
+        last = curves.by_seed(runs, metric).iloc[-1].median()
+        values.append(f"{variant.label} {form.format(last) if math.isfinite(last) else 'diverged'}")
     return f"{LABELS[metric]} after the last epoch, median: {'; '.join(values)}."

@@ -39,7 +39,7 @@ def attention_weights(mask: Mask, scores: torch.Tensor) -> torch.Tensor:
 def show_masks(masks: Iterable[tuple[str, int, int]], n: int = 20) -> Image:
     """The keys that each query sees, under (mask, size, global tokens), for random scores."""
     masks = list(masks)
-    figure = Figure(figsize=(1.55 * len(masks), 1.9))
+    figure = Figure(figsize=(1.55 * len(masks), 1.9), layout="constrained")
     for axes, spec in zip(figure.subplots(1, len(masks), squeeze=False)[0], masks, strict=True):
         mask, variant = Mask(*spec), Variant(*spec)
         scores = torch.randn(

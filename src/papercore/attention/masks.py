@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from papercore.attention.draws import Draws
+from papercore.attention.kernels import AttentionWithDropout, top_few
 
 SHORT = 64  # up to this length, n x n weights cost less than gathering each query's own keys
 
@@ -69,9 +70,13 @@ def _softmax_of_few(scores: Tensor, draws: Draws) -> Tensor:
 
 
 def _attend_to_all(q: Tensor, k: Tensor, v: Tensor, draws: Draws) -> Tensor:
-    if draws.dropout or q.shape[1] <= SHORT:
+    if q.shape[1] <= SHORT:
         return draws.drop(q.bmm(k.mT).softmax(-1)).bmm(v)
-    return F.scaled_dot_product_attention(q[None], k[None], v[None], scale=1.0)[0]
+    if not draws.dropout:
+        return F.scaled_dot_product_attention(q[None], k[None], v[None], scale=1.0)[0]
+    dropped = draws.dropped(len(q) * q.shape[1] * k.shape[1])
+    mixed: Tensor = AttentionWithDropout.apply(q, k, v, dropped, 1 / (1 - draws.dropout))  # type: ignore[no-untyped-call]
+    return mixed
 
 
 def _attend_to_chosen(mask: Mask, q: Tensor, k: Tensor, v: Tensor, draws: Draws) -> Tensor:
@@ -81,17 +86,18 @@ def _attend_to_chosen(mask: Mask, q: Tensor, k: Tensor, v: Tensor, draws: Draws)
     def scores_of(chosen: Tensor) -> Tensor:
         return (q[:, :, None] * take_rows(k, chosen)).sum(-1)
 
-    largest = mask.kind == "topk"
+    sign = -1 if mask.kind == "bottomk" else 1
     if mask.kind == "random":
         count = sequences * n * mask.size // len(draws.key)
         chosen = draws.integers(count, n).view(sequences, n, mask.size)
         repeated = (chosen[..., :, None] == chosen[..., None, :]).tril(-1).any(-1)
         scores = scores_of(chosen).masked_fill(repeated, -math.inf)
-    elif n <= SHORT or not q.requires_grad:
-        scores, chosen = q.bmm(k.mT).topk(mask.size, largest=largest)
-    else:  # choose first and score again, so that the backward pass is linear in n
-        chosen = q.detach().bmm(k.detach().mT).topk(mask.size, largest=largest).indices
-        scores = scores_of(chosen)
+    elif n <= SHORT:
+        scores, chosen = q.bmm(k.mT).topk(mask.size, largest=sign > 0)
+    else:
+        signed, chosen = top_few((sign * q.detach()).bmm(k.detach().mT), mask.size)
+        # Scoring the chosen keys again keeps the backward pass linear in n.
+        scores = scores_of(chosen) if q.requires_grad or k.requires_grad else sign * signed
     weights = _softmax_of_few(scores, draws)  # [sequences, n, size]
     if n <= SHORT:
         return weights.new_zeros(sequences, n, n).scatter_add_(-1, chosen, weights).bmm(v)
@@ -130,7 +136,7 @@ def _hidden(mask: Mask, n: int, dtype: torch.dtype, device: torch.device) -> Ten
 
 @functools.lru_cache(maxsize=32)
 def _tiles(mask: Mask, n: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Each tile's keys [tiles, keys], and -inf where a query may not see one [tiles, size, keys]."""
+    """Each tile's keys [tiles, keys], and -inf where one is hidden [tiles, size, keys]."""
     local = n - mask.global_tokens
     own = mask.own_keys(n).view(-1, mask.size, mask.size)
     first, last = own[..., :1], own[..., -1:]

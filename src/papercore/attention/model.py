@@ -149,5 +149,6 @@ class Encoder(nn.Module):
 @functools.lru_cache(maxsize=32)
 def _positions(n: int, d: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Interleaved sines and cosines: [n, d]."""
-    angles = torch.arange(n, dtype=torch.float64)[:, None] * 10000 ** -(torch.arange(0, d, 2) / d)
+    frequencies = 10000 ** -(torch.arange(0, d, 2, dtype=torch.float64) / d)
+    angles = torch.arange(n)[:, None] * frequencies
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)[:, :d].to(device, dtype)

@@ -23,17 +23,24 @@ def _optional(name: str, keys: tuple[str, ...]) -> type[Settings]:
     return create_model(name, __base__=Settings, **optional)
 
 
-Recipe = Settings if TYPE_CHECKING else _optional("Recipe", RECIPE_KEYS)
-_Overrides = _optional("Overrides", MASK_KEYS + RECIPE_KEYS)
-Variant = Annotated[
-    dict[str, Any], AfterValidator(lambda v: _Overrides.parse(v).model_dump(exclude_none=True))
-]
+def _overrides(keys: tuple[str, ...]) -> AfterValidator:
+    schema = _optional("Overrides", keys)
+    return AfterValidator(lambda values: schema.parse(values).model_dump(exclude_none=True))
+
+
+if TYPE_CHECKING:
+    Recipe = Settings
+else:
+    Recipe = _optional("Recipe", RECIPE_KEYS)
+Variant = Annotated[dict[str, Any], _overrides((*MASK_KEYS, *RECIPE_KEYS))]
+TaskDefaults = Annotated[dict[str, Any], _overrides(("task", *RECIPE_KEYS))]
 
 
 class Parameters(StudyParameters, Recipe):
     study: ClassVar[str] = "attention"
 
     tasks: Annotated[Several[TaskName], Field(min_length=1)] = Field(default=["even_pairs"])
+    task_defaults: Several[TaskDefaults] = Field(default=[])  # stand in for the paper's values
     variants: Several[Variant] = Field(default=[])  # none: the paper's
     layouts: Annotated[
         Several[Annotated[str, one_of("compact", "extended")]], Field(min_length=1)
@@ -50,9 +57,12 @@ class Parameters(StudyParameters, Recipe):
 
     def runs(self, task: str, layout: str = "compact", **fixed: Any) -> list[AttentionConfig]:
         """A run for each variant that the layout shows and each seed. `fixed` has the last word."""
-        recipe = self.model_dump(include=set(RECIPE_KEYS))
+        recipe: dict[str, Any] = {}
+        for defaults in self.task_defaults:
+            recipe |= defaults if defaults.get("task", task) == task else {}
+        recipe |= self.model_dump(include=set(RECIPE_KEYS), exclude_none=True)
         if task != "listops" and "listops" in self.tasks:
-            del recipe["data_folder"]
+            recipe.pop("data_folder", None)
         variants = [
             AttentionConfig.parse(recipe | variant | fixed | {"task": task}, source=task)
             for variant in self._variants(layout)

@@ -46,7 +46,7 @@ class Variant:
     def look(self) -> dict[str, Any]:
         _, marker, at_5, at_9 = _MASKS[self.mask]
         colour = {0: at_5, 5: at_5, 9: at_9}.get(self.mask_size)
-        dashes = _DASHES.get(self.global_tokens)
+        dashes: object = _DASHES.get(self.global_tokens)
         if self.extra or not colour or not dashes:  # not one of the paper's
             number = zlib.crc32(self.label.encode())
             colour = _OTHER_COLOURS[number % len(_OTHER_COLOURS)]

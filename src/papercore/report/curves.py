@@ -1,12 +1,12 @@
 """Learning curves over seeds: the median and its quartile band, or each seed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
 _HUGE = 1e300
 
@@ -56,10 +56,15 @@ def draw(
     return data.assign(diverged=diverged).drop(columns=[] if x == "seconds" else "seconds")
 
 
-def format_axes(axes: Axes, metric: str, x: str, log_y: bool) -> None:
-    drawn = [np.asarray(line.get_ydata(), dtype=float) for line in axes.lines]
-    if log_y and any((values > 0).any() for values in drawn):
-        axes.set_yscale("log", nonpositive="mask")
-    elif metric.endswith("acc"):
-        axes.yaxis.set_major_formatter(PercentFormatter(1.0))
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=x != "seconds", steps=[1, 2, 5, 10]))
+def format_axes(panels: Sequence[Axes], metric: str, x: str, log_y: bool) -> None:
+    """Scales and ticks. Call it when everything is drawn, as panels may share their range."""
+    for axes in panels:
+        if log_y and axes.dataLim.y1 > 0:
+            axes.set_yscale("log", nonpositive="mask")
+    for axes in panels:
+        low, high = axes.get_ylim()
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=x != "seconds", steps=[1, 2, 5, 10]))
+        axes.yaxis.set_minor_locator(NullLocator())
+        if axes.get_yscale() == "linear" or high < 30 * low:  # too few powers of ten to label
+            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.yaxis.set_major_formatter(PercentFormatter(1) if "acc" in metric else "{x:.4g}")

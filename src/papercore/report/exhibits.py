@@ -5,9 +5,12 @@ import io
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from papercore.data.files import atomic, write_text
 from papercore.report.style import GREY, style
@@ -24,17 +27,23 @@ class Plot:
 
     @style()
     def save(self, stem: Path, caption: str) -> None:
-        text = textwrap.fill(caption, int(self.figure.get_figwidth() * 19))
-        self.figure.text(0.01, -0.01, text, size=6.5, color=GREY, va="top", parse_math=False)
+        figure, inches = self.figure, self.figure.dpi_scale_trans
+        FigureCanvasAgg(figure)  # measures the text
+        text = textwrap.fill(caption, max(90, int(figure.get_figwidth() * 19)))
+        look: dict[str, Any] = {"size": 6.5, "color": GREY, "va": "top", "parse_math": False}
+        figure.text(0.01, 0, text, **look)
+        extents = [part.get_window_extent() for part in (figure, *figure.texts, *figure.legends)]
+        box = Bbox.union(extents).transformed(inches.inverted()).padded(0.04)
+        self._width = box.width
         for kind, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
             with atomic(stem.with_suffix(f".{kind}")) as file:
-                self.figure.savefig(file, format=kind, metadata=metadata)
+                figure.savefig(file, format=kind, metadata=metadata, bbox_inches=box)
         _save_csv(stem, self.data)
 
     def show(self, id: str, stem: Path) -> None:
         from IPython.display import Image, display
 
-        width = round(self.figure.get_figwidth() * SCREEN_DPI)
+        width = round(self._width * SCREEN_DPI)
         display(Image(stem.with_suffix(".png").read_bytes(), width=width, alt=f"Figure {id}"))
         _show_text(id, self.finding)
 
@@ -65,8 +74,8 @@ class Table:
 
     def _styled(self, escape: str) -> "pd.io.formats.style.Styler":
         styled = self.data.rename(columns=self.headers).style.hide(axis="index")
-        styled = styled.format(_cell, escape=escape, na_rep="–")  # type: ignore[arg-type]
-        return styled.format_index(escape=escape, axis="columns")  # type: ignore[arg-type]
+        styled = styled.format(_cell, escape=escape, na_rep="–")
+        return styled.format_index(escape=escape, axis="columns")
 
 
 Exhibit = Plot | Table

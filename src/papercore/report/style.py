@@ -24,6 +24,9 @@ LABELS = {
 _SETTINGS: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
+    "axes.titley": 1.0,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -35,10 +38,9 @@ _SETTINGS: dict[Any, Any] = {
     "legend.frameon": False,
     "legend.fontsize": 8,
     "legend.handlelength": 3.0,
+    "legend.columnspacing": 0.8,
     "figure.titlesize": 10,
-    "figure.constrained_layout.use": True,
     "savefig.dpi": 200,
-    "savefig.bbox": "tight",
     "pdf.fonttype": 42,  # real text, which journals ask for
 }
 

@@ -91,8 +91,8 @@ class RunFolder:
         if not file.is_file():
             kept = sorted(f.stem for f in file.parent.glob("*.pt") if "state" not in f.stem)
             raise UserError(
-                f"{file} is missing (the run is {self.status()}; it has {', '.join(kept) or 'none'})"
-                ". Choose another checkpoint, or finish the run with `papercore train`"
+                f"{file} is missing: the run is {self.status()}, and it has "
+                f"{', '.join(kept) or 'no weights'}. Choose one, or run `papercore train` on it"
             )
         try:
             return torch.load(file, map_location="cpu", weights_only=True)

@@ -1,0 +1,39 @@
+"""What the benchmarks share. They report ratios measured within one run, on one thread."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+from papercore.runs.provenance import cpu_name
+
+
+def start() -> None:
+    torch.set_num_threads(1)
+    print(f"{cpu_name()}, one thread, torch {torch.__version__}\n", flush=True)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def compare(
+    name: str, plain: Callable[[], object], ours: Callable[[], object], rounds: int, target: float
+) -> bool:
+    """Time the two in turn, so that a busy spell hits both. Prints a row; True if on target."""
+    pairs = [(seconds(plain), seconds(ours)) for _ in range(rounds)]
+    ratios = sorted(a / b for a, b in pairs)
+    ratio, (slow, fast) = (
+        statistics.median(ratios),
+        map(statistics.median, zip(*pairs, strict=True)),
+    )
+    verdict = "" if ratio >= target else "  MISSED"
+    print(
+        f"{name:24} plain {slow:8.2f} s   ours {fast:7.2f} s   {ratio:5.2f}x "
+        f"({ratios[0]:.2f}-{ratios[-1]:.2f})   target {target}x{verdict}",
+        flush=True,
+    )
+    return ratio >= target

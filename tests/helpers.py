@@ -1,0 +1,42 @@
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from papercore.attention import AttentionConfig
+from papercore.runs.execute import execute
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "papercore"]
+TINY = {"d_model": 8, "d_mlp": 8, "n_layers": 2, "n_train": 60, "n_valid": 20, "seq_len": 20}
+
+
+def tiny(**changes):
+    return AttentionConfig(**TINY | {"epochs": 3} | changes)
+
+
+def trained(store, config, device="cpu"):
+    folder = store.folder(config)
+    assert execute(config, folder, device) == ("done", ""), folder.log.read_text()
+    return folder
+
+
+def numbers(folder):
+    """The metrics without the clock."""
+    return [{k: v for k, v in row.items() if k != "seconds"} for row in folder.metrics()]
+
+
+def papercore(*arguments, ok=True, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=1500, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    assert (result.returncode == 0) == ok, result.stdout + result.stderr
+    return result
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result

@@ -1,0 +1,92 @@
+"""The notebooks, through `papercore run` and through plain papermill."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from helpers import ROOT, papercore
+from toy import Toy
+
+from papercore.pipeline.command import run_notebooks
+from papercore.pipeline.notebooks import Notebook
+from papercore.pipeline.planning import plan_notebooks
+
+pytestmark = pytest.mark.slow
+CURVES = Notebook.find("01")
+ONE_FIGURE = ["run", "01", "--profile", "smoke", "--figure", "fig1btop"]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_smoke_makes_every_figure_and_claim(store, device):
+    result = papercore("run", "--profile", "smoke", "--device", device)
+    folder = store.outputs / "smoke"
+    assert str(folder) in result.stdout
+    claims = {claim["id"]: claim for claim in json.loads((folder / "claims.json").read_text())}
+    fields = "id statement rule verdict per_seed measured published seeds scale"
+    assert list(claims["topk-learns-faster"]) == fields.split()
+    assert {claim["verdict"] for claim in claims.values()} == {"inconclusive"}  # one seed
+    for plan in plan_notebooks([], "smoke"):
+        for id in set(plan.needs) - set(claims):
+            kinds = {file.suffix for file in folder.glob(f"figures/attention/{id}.*")}
+            assert kinds == ({".csv", ".tex"} if "table" in id else {".csv", ".png", ".pdf"}), id
+        executed = folder / "notebooks" / plan.notebook.path.name
+        outputs = [o for cell in nbformat.read(executed, 4).cells for o in cell.get("outputs", [])]
+        assert any("image/png" in output.get("data", {}) for output in outputs)
+        assert [output for output in outputs if output.get("name") == "stderr"] == []
+        assert str(store.outputs) not in executed.read_text()
+        assert str(ROOT) not in executed.read_text()
+
+
+def papermill(tmp_path, *arguments):
+    command = [sys.executable, "-m", "papermill", CURVES.path, "out.ipynb"]
+    command += ["-f", CURVES.parameter_file("smoke"), "-p", "figures", "fig1btop", *arguments]
+    return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+
+
+def test_plain_papermill_trains_and_draws_the_same_figure(store, tmp_path):
+    other = tmp_path / "a {braced} folder"
+    papercore(*ONE_FIGURE, "--set", "lr=0.001", "--device", "cpu", "--outputs", other)
+    result = papermill(tmp_path, "-y", "lr: 1e-3", "-p", "device", "cpu")
+    assert result.returncode == 0, result.stderr
+    (figure,) = store.outputs.glob("smoke-lr-0.001-*/figures/attention/fig1btop.csv")
+    assert figure.read_text() == (other / figure.relative_to(store.outputs)).read_text()
+    assert len(store.folders()) == 6
+    assert not (store.outputs / "smoke").exists()
+
+
+def test_plain_papermill_refuses_a_misspelt_parameter(store, tmp_path):
+    result = papermill(tmp_path, "-p", "nlayers", "2")
+    assert result.returncode != 0
+    assert "did you mean `n_layers`?" in result.stderr
+    assert not store.folders()
+
+
+def test_no_train_draws_what_exists_and_lists_the_rest(store):
+    papercore(*ONE_FIGURE, "--set", "masks=full")
+    result = papercore(*ONE_FIGURE, "--figure", "topk-learns-faster/parity", "--no-train")
+    assert "7 runs missing" in result.stdout
+    assert "even_pairs-topk5-" in result.stdout
+    assert "not run" in result.stdout
+    assert len(store.folders()) == 1
+    assert "top-5" not in (store.outputs / "smoke/figures/attention/fig1btop.csv").read_text()
+
+
+def test_a_failed_run_or_notebook_does_not_stop_the_others(store, tmp_path):
+    (good,) = plan_notebooks(["01"], "smoke", figures=["fig1btop"], sets=["masks=full"])
+    plans = []
+    for name, code in {"raises": "1 / 0", "exits": "raise SystemExit(0)"}.items():
+        source = nbformat.read(CURVES.path, 4)
+        source.cells[2] = nbformat.v4.new_code_cell(code)
+        nbformat.write(source, tmp_path / f"{name}.ipynb")
+        notebook, needs = Notebook(tmp_path / f"{name}.ipynb"), {"x": [Toy(fault="raise")]}
+        plans.append(dataclasses.replace(good, notebook=notebook, needs=needs))
+    run, raises, exits = run_notebooks([*plans, good]).failures
+    assert "no luck" in run
+    assert "ZeroDivisionError" in raises
+    assert "exited before" in exits
+    for failure in (run, raises, exits):
+        assert (tmp_path / failure.partition("log: ")[2]).read_text()
+    assert good.session.figure_stem("fig1btop").with_suffix(".png").exists()

@@ -1,0 +1,119 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from papercore import UserError
+from papercore.data.files import read_json
+from papercore.data.settings import read_settings
+from papercore.pipeline.notebooks import Notebook
+from papercore.pipeline.planning import plan_notebooks
+
+NOTEBOOKS = pytest.mark.parametrize("notebook", Notebook.all(), ids=lambda notebook: notebook.name)
+
+
+def plan(*sets, profile="quick", **options):
+    (only,) = plan_notebooks(["01"], profile, sets=sets, **options)
+    return only
+
+
+@NOTEBOOKS
+def test_source_notebooks_are_clean(notebook):
+    cells = read_json(notebook.path)["cells"]
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+    (cell,) = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
+    statements = ast.parse("".join(cell["source"])).body
+    literals = {line.targets[0].id: ast.literal_eval(line.value) for line in statements}
+    assert literals == read_settings(notebook.parameter_file("quick"))
+
+
+@NOTEBOOKS
+@pytest.mark.parametrize("profile", ["smoke", "quick", "laptop", "paper"])
+def test_every_profile_plans_into_its_own_folder(notebook, profile):
+    assert read_settings(notebook.parameter_file(profile))["profile"] == profile
+    (only,) = plan_notebooks([notebook.name], profile)
+    assert only.session.folder.name == profile
+
+
+def test_the_paper_profile_has_the_papers_runs():
+    paper = plan(profile="paper")
+    assert len(paper.configs) == 8 * 15 * 10
+    assert len([id for id in paper.needs if id.startswith("fig") and "table" not in id]) == 32
+    listops = paper.needs["fig1atop"][0]
+    assert (listops.n_layers, listops.seq_len, listops.n_train, listops.dropout) == (
+        10,
+        600,
+        5000,
+        0.01,
+    )
+
+
+@pytest.mark.parametrize(
+    ("figure", "ids", "runs"),
+    [
+        ("fig9c", ["fig9c", "fig9ctable"], 45),
+        ("fig1btop", ["fig1btop"], 18),
+        ("Fig7c", ["fig1btop", "fig1bbot", "fig1btable"], 18),
+        ("topk-learns-faster", ["topk-learns-faster"], 6),
+    ],
+)
+def test_a_figure_needs_only_its_own_runs(figure, ids, runs):
+    chosen = plan(figures=[figure])
+    assert (list(chosen.needs), len(chosen.configs)) == (ids, runs)
+    assert chosen.session.folder.name == "quick"
+
+
+def test_only_real_changes_make_an_experiment(tmp_path):
+    same = plan("tasks=Even-Pairs", "dropout=0", "n_heads=None", device="cpu", outputs=tmp_path)
+    assert same.session.folder == tmp_path / "quick"
+    one, other = plan("lr=1e-3"), plan("01_learning_curves.LR=0.001")
+    assert one.session.folder == other.session.folder != plan("lr=0.002").session.folder
+    assert one.session.folder.name.startswith("quick-lr-0.001-")
+    assert {config.lr for config in one.configs} == {0.001}
+
+
+def test_lists_and_variants():
+    chosen = plan("seeds=1,2", "variants=[{mask: Full}, {mask: random, mask_size: 3}]")
+    assert [(c.slug(), c.seed) for c in chosen.configs] == [
+        (f"even_pairs-{mask}", seed) for seed in (1, 2) for mask in ("full", "random3")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sets", "options", "message"),
+    [
+        (["nlayers=2"], {}, "did you mean `n_layers`"),
+        (["epochs"], {}, "write it as key=value"),
+        (["epochs=1", "epochs=2"], {}, "`epochs` is given twice"),
+        (["epochs=-1"], {}, "`epochs`: should be greater"),
+        (["seeds=[1, 1]"], {}, "`seeds`: 1 is listed twice"),
+        (["seeds=[]"], {}, "`seeds`"),
+        (["mask_size=99"], {}, "`mask_size` is 99"),
+        (["variants=[{msk: topk}]"], {}, "did you mean `mask`"),
+        (["split=test"], {}, "set `n_test`"),
+        (["99.epochs=1"], {}, "no notebook '99'"),
+        ([], {"profile": "quik"}, "did you mean `quick`"),
+        ([], {"figures": ["fig99"]}, "there is no 'fig99'"),
+        ([], {"device": "gpu"}, "`device`"),
+    ],
+)
+def test_bad_parameters_fail_while_planning(sets, options, message):
+    with pytest.raises(UserError, match=message):
+        plan(*sets, **options)
+
+
+@pytest.mark.parametrize(
+    ("code", "banned"),
+    [
+        ("import papercore.cli", "numpy pydantic torch"),
+        ("from papercore.pipeline.planning import *; plan_notebooks([], 'quick')", "torch pandas"),
+        ("import papercore.attention.train, papercore.runs.execute", "IPython papermill pandas"),
+    ],
+)
+def test_imports_stay_light(code, banned):
+    script = f"{code}; import sys; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert not set(loaded.stdout.split()) & set(banned.split())

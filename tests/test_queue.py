@@ -1,0 +1,85 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import wait_until
+from toy import Toy
+
+from papercore import UserError
+from papercore.runs import devices, progress
+from papercore.runs.queue import train_missing
+
+
+def attempts(store, config):
+    file = store.folder(config).path / "attempts"
+    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+
+
+@pytest.fixture
+def three_gpus(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    monkeypatch.setenv("PRETEND_GPUS", "1")
+
+
+def test_one_queue_feeds_every_gpu(store, tmp_path, three_gpus, monkeypatch):
+    monkeypatch.setattr(devices, "free_memory", lambda: 10**11)
+    slow = Toy(name="slow", gate=str(tmp_path / "gate"))
+    others = [Toy(name=f"n{index}") for index in range(6)]
+
+    def release_when_alone(unfinished):
+        if unfinished == {slow.id}:
+            (tmp_path / "gate").touch()
+
+    assert train_missing(store, [slow, *others, slow], on_change=release_when_alone) == []
+    assert attempts(store, slow) == [{"device": "cuda", "gpus": "4"}]
+    used = [attempt["gpus"] for config in others for attempt in attempts(store, config)]
+    assert len(used) == 6
+    assert set(used) == {"6", "7"}
+
+
+def test_workers_are_spread_over_gpus_and_capped_by_memory(three_gpus, monkeypatch):
+    monkeypatch.setattr(devices, "free_memory", lambda: 25)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 16)
+    assert [slot.gpu for slot in devices.slots("cuda:0,2", 3, 1)] == ["4", "7", "4"]
+    assert [len(devices.slots("cpu", None, size)) for size in (1, 10, 100)] == [16, 2, 1]
+    with pytest.raises(UserError, match="the last GPU here is cuda:2"):
+        devices.slots("cuda:3", None, 1)
+
+
+def test_faults_do_not_stop_the_other_runs(store, capsys):
+    configs = [Toy(name=str(fault), fault=fault) for fault in ("die", "raise", "diverge", None)]
+    killed, raised = train_missing(store, configs, device="cpu", jobs=1)
+    assert [store.folder(c).status() for c in configs] == ["failed", "failed", "diverged", "done"]
+    assert "memory" in killed.reason
+    assert "no luck" in raised.folder.log.read_text()
+    assert str(raised.folder.log) in "".join(capsys.readouterr())
+    assert train_missing(store, configs[2:], device="cpu") == []
+    assert len(attempts(store, configs[2])) == len(attempts(store, configs[3])) == 1
+
+
+def test_two_commands_share_a_store(store, tmp_path):
+    held, free = Toy(name="held", gate=str(tmp_path / "gate")), Toy(name="free")
+    with ThreadPoolExecutor() as pool:
+        try:
+            first = pool.submit(train_missing, store, [held], device="cpu")
+            wait_until(lambda: attempts(store, held))
+            second = pool.submit(train_missing, store, [held, free], device="cpu", jobs=1)
+            wait_until(store.folder(free).is_finished)
+            assert not second.done()
+        finally:
+            (tmp_path / "gate").touch()
+        assert first.result() == second.result() == []
+    assert len(attempts(store, held)) == 1
+
+
+def test_the_time_left_follows_the_work_done_here(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    resumed, waiting = Toy(name="resumed"), Toy(name="waiting")
+    bar = progress.Progress([resumed, waiting])
+    bar.advance(resumed, 0.5)
+    now[0] = 20
+    bar.advance(resumed, 0.75)
+    bar.show()
+    assert "".join(capsys.readouterr()) == " 38%  0/2 runs, 00:20 elapsed, about 01:40 left\n"

@@ -1,0 +1,49 @@
+"""A study of a few lines, for testing the store and the queue apart from any real one."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+
+from papercore.runs import RunConfig
+
+if os.environ.get("PRETEND_GPUS"):  # the toy study makes no tensor, so it needs only a name
+    torch.cuda.get_device_name = lambda device: "a pretended GPU"
+
+
+class Toy(RunConfig):
+    runner: ClassVar[str] = "toy:count"
+
+    study: str = "toy"
+    name: str = "a"
+    steps: int = 3
+    fault: str | None = None
+    gate: str | None = None  # the second step waits for this file
+
+    def slug(self):
+        return self.name
+
+    def data_id(self):
+        return "none"
+
+
+def count(config, run):
+    place = {"device": str(run.device), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
+    with (run.folder.path / "attempts").open("a") as file:
+        file.write(json.dumps(place) + "\n")
+    state = {"total": 0}
+    for step in run.steps(config.steps, state=state):
+        state["total"] += step
+        if step == 1:
+            while config.gate and not Path(config.gate).exists():
+                time.sleep(0.02)
+            if config.fault == "raise":
+                raise RuntimeError("no luck")
+            if config.fault == "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+        loss = float("nan") if config.fault == "diverge" and step else state["total"]
+        run.log(step=step + 1, train_loss=loss)
