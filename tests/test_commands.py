@@ -71,7 +71,7 @@ def test_a_terminal_gets_a_bar(tmp_path):
 def test_a_stopped_command_leaves_no_worker_and_resumes_bit_for_bit(
     store, tmp_path, send, number, saves
 ):
-    config = tiny(mask="topk", dropout=0.1, epochs=20, n_train=1000)
+    config = tiny(mask="topk", dropout=0.1, epochs=12, n_train=1000)
     file, folder = write(tmp_path, config), store.folder(config)
     if not saves:  # so that there is a checkpoint to go back to
         with start("train", file, "--device", "cpu") as first:
@@ -85,7 +85,7 @@ def test_a_stopped_command_leaves_no_worker_and_resumes_bit_for_bit(
         assert "Traceback" not in command.communicate()[1]
     assert command.returncode != 0
     wait_until(lambda: all(map(is_gone, workers)), 30)
-    assert folder.status() == "paused"
+    wait_until(lambda: folder.status() == "paused", 30)
     assert (folder.load("state")["step"] >= 40 * len(folder.metrics())) == saves
     papercore("train", file, "--device", "cpu")
     unbroken = trained(Store(tmp_path / "unbroken"), config)

@@ -22,11 +22,11 @@ optimizer: null
 lr: 0.4
 lr_decay: null
 batch_size: null
-epochs: 60
+epochs: 50
 n_train: 1000
 n_valid: 500
 n_test: null
-seq_len: 20
+seq_len: 15
 task_defaults: []
 data_folder: null
 
