@@ -67,7 +67,7 @@ def test_the_medians_interval_equals_scipys(values):
 
 def test_a_claim_compares_only_runs_that_differ_in_the_mask():
     def slugs(claim, **values):
-        found = attention.claim_runs(claim, attention.Parameters(**values), "parity")
+        found = attention.claim_runs(claim, attention.Parameters(seeds=[0], **values), "parity")
         return [run.slug().removeprefix("parity-") for run in found]
 
     assert slugs(TOPK_LEARNS_FASTER) == ["full", "topk5"]

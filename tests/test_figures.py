@@ -7,7 +7,7 @@ from papercore import attention
 from papercore.attention.variants import by_variant
 from papercore.report.exhibits import Table
 
-CONTROLS = attention.Parameters()
+CONTROLS = attention.Parameters(seeds=[0])
 
 
 def metrics_of(configs, loss=lambda config, epoch: config.seed + 1 / epoch):

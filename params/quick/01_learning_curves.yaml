@@ -1,7 +1,6 @@
 # A demonstration: Figure 1b on a small model, and both claims.
 #   papercore run 01
-# 6 variants x 3 seeds = 18 runs. The recipe was tuned on seeds 1-8, then frozen.
-# This file lists every parameter; the other profiles list what they change.
+# 6 variants x 3 seeds = 18 runs. The recipe was tuned on seeds 1-8.
 profile: quick
 figures: []
 outputs: null
@@ -27,7 +26,7 @@ n_train: 1000
 n_valid: 500
 n_test: null
 seq_len: 15
-task_defaults: []
+by_task: [{task: missing_duplicates, seq_len: 10, epochs: 40}]
 data_folder: null
 
 layouts: [compact]

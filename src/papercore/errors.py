@@ -23,5 +23,5 @@ def suggest(word: str, known: Iterable[str]) -> str:
     'choose from n_heads, n_layers'
     """
     known = list(known)
-    close = difflib.get_close_matches(word.lower(), known, n=1)
+    close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)
     return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"

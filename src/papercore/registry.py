@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 
 __all__ = ["load_model", "make_config", "read_configs"]
 
-KINDS = {"attention": "papercore.attention.config:AttentionConfig"}
+KINDS = {  # by `study`, then by `kind`, which training runs leave out
+    "attention": {
+        "training": "papercore.attention.config:AttentionConfig",
+        "landscape": "papercore.attention.measurements:LandscapeConfig",
+        "statistics": "papercore.attention.measurements:StatisticsConfig",
+    },
+}
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -26,10 +32,10 @@ def make_config(values: Mapping[str, Any], source: Path | None = None) -> RunCon
     study = values.get("study")
     if study is None:
         raise UserError(f"{where}`study` is missing; add it, as in `study: attention`")
-    kind = next((name for name in KINDS if bare(name) == bare(study)), None)
-    if kind is None:
-        raise UserError(f"{where}`study`: {study!r:.60} is unknown; {suggest(str(study), KINDS)}")
-    config_class: type[RunConfig] = pkgutil.resolve_name(KINDS[kind])
+    kinds = _look_up(KINDS, study, f"{where}`study`")
+    config_class: type[RunConfig] = pkgutil.resolve_name(
+        _look_up(kinds, values.get("kind", "training"), f"{where}`kind`")
+    )
     ignored = BOOKKEEPING if "format_version" in values else ()  # a run's own config.json
     values = {key: value for key, value in values.items() if key not in ignored}
     for key in config_class.paths:
@@ -37,6 +43,13 @@ def make_config(values: Mapping[str, Any], source: Path | None = None) -> RunCon
             beside = resolve(source.parent / values[key])
             values[key] = str(beside) if beside.exists() else values[key]
     return config_class.parse(values, str(source or ""))
+
+
+def _look_up(table: Mapping[str, Any], name: object, field: str) -> Any:
+    for known, entry in table.items():
+        if bare(known) == bare(name):
+            return entry
+    raise UserError(f"{field}: {name!r:.60} is unknown; {suggest(str(name), table)}")
 
 
 def read_configs(paths: Iterable[str | Path]) -> list[RunConfig]:

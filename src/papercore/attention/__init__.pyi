@@ -1,20 +1,50 @@
-from .claims import FIXED_MASKS_DO_NOT, TOPK_LEARNS_FASTER, claim_runs
+from .bound_figures import bound_w_figure, bound_x_figure, focus, norms_table, statistics_table
+from .claims import BOUNDS_HOLD, FIXED_MASKS_DO_NOT, TOPK_LEARNS_FASTER, TOPK_SMOOTHER, claim_runs
 from .config import PAPER_SEEDS, AttentionConfig
-from .figures import compact, extended, summary_table
-from .illustrations import describe_runs, show_example, show_masks
-from .parameters import Parameters
+from .figures import compact, extended, sweep
+from .illustrations import describe_runs, show_activations, show_example, show_masks, show_window
+from .landscape_figures import (
+    contours_over_lipschitz,
+    lipschitz,
+    principal_planes,
+    surfaces,
+    through_training,
+)
+from .measurements import LandscapeConfig, StatisticsConfig
+from .parameters import MeasurementParameters, Parameters, SweepParameters
+from .tables import summary_table, sweep_table
 
 __all__ = [
+    "BOUNDS_HOLD",
     "FIXED_MASKS_DO_NOT",
     "PAPER_SEEDS",
     "TOPK_LEARNS_FASTER",
+    "TOPK_SMOOTHER",
     "AttentionConfig",
+    "LandscapeConfig",
+    "MeasurementParameters",
     "Parameters",
+    "StatisticsConfig",
+    "SweepParameters",
+    "bound_w_figure",
+    "bound_x_figure",
     "claim_runs",
     "compact",
+    "contours_over_lipschitz",
     "describe_runs",
     "extended",
+    "focus",
+    "lipschitz",
+    "norms_table",
+    "principal_planes",
+    "show_activations",
     "show_example",
     "show_masks",
+    "show_window",
+    "statistics_table",
     "summary_table",
+    "surfaces",
+    "sweep",
+    "sweep_table",
+    "through_training",
 ]

@@ -1,4 +1,4 @@
-"""The paper's claims about the speed of learning."""
+"""The paper's claims that can be judged from runs."""
 
 import math
 from typing import TYPE_CHECKING
@@ -74,4 +74,24 @@ FIXED_MASKS_DO_NOT = Claim(
     published="no gain, with or without global tokens (Ram et al., 2025)",
     measure=speed_up,
     scale=_scale,
+)
+TOPK_SMOOTHER = Claim(
+    id="topk-smoother",
+    statement="Around a trained model, the loss changes more slowly under top-k than under full.",
+    effect="The 95th-percentile Lipschitz estimate at radius 0.5, full ÷ top-5,",
+    holds_if="at least",
+    margin=1.1,
+    published="a smoother surface for top-5, shown for one seed in Figure 5 (Ram et al., 2025)",
+    measure=lambda landscapes: landscapes.roughness_ratios(radius=0.5, percentile=95),
+    scale=lambda landscapes: landscapes.scale,
+)
+BOUNDS_HOLD = Claim(
+    id="bounds-hold",
+    statement="Trained models meet the conditions under which top-k has the better bound.",
+    effect="The larger of W and X, at the 95th percentile,",
+    holds_if="below",
+    margin=1.0,
+    published="0.586 on ListOps, computed from Table 6 (Ram et al., 2025)",
+    measure=lambda statistics: statistics.larger_bounds(percentile=95),
+    scale=lambda statistics: statistics.scale,
 )

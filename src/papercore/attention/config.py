@@ -1,12 +1,13 @@
 """One training run of the sparse-attention study. Omitted keys take the paper's value."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from papercore.attention import data, listops
-from papercore.attention.tasks import TASKS
+from papercore.attention import data, listops, text
+from papercore.attention.tasks import TASKS, TEXT_TASKS
 from papercore.data.folders import locate
 from papercore.data.settings import Number, Seed, Whole, bare, one_of
 from papercore.runs.config import RunConfig
@@ -21,8 +22,14 @@ PAPER_SEEDS = (
 FIXED_MASKS = ("banded", "block")
 MAX_TOKENS = 500_000_000  # in one run's data, at 8 bytes each
 
-_TASK_BY_SPELLING = {bare(name): name for name in TASKS}
-TaskName = Annotated[str, one_of(*TASKS)]
+_TEXT_RECIPES: dict[str, dict[str, Any]] = {  # of Figures 19 and 20
+    "unigram": {"tokenizer": "unigram", "vocab_size": 4096, "epochs": 50}
+    | {"d_model": 32, "d_mlp": 128, "n_layers": 8, "n_heads": 1},
+    "bpe": {"tokenizer": "bpe", "vocab_size": 10_000, "epochs": 120}
+    | {"d_model": 128, "d_mlp": 512, "n_layers": 6, "n_heads": 4},
+}
+_TASK_BY_SPELLING = {bare(name): name for name in (*TASKS, *TEXT_TASKS)}
+TaskName = Annotated[str, one_of(*TASKS, *TEXT_TASKS)]
 MaskName = Annotated[str, one_of("full", "topk", *FIXED_MASKS, "bottomk", "random")]
 Activation = Annotated[str, one_of("relu", "gelu", "mish")]
 OptimizerName = Annotated[str, one_of("sgd", "adam")]
@@ -52,11 +59,13 @@ class AttentionConfig(RunConfig):
     lr_decay: Annotated[Number, Field(gt=0, le=1)] = 0.9995
     batch_size: Count = 25
     epochs: Count = 100
-    n_train: Count = 5000
-    n_valid: Count = 2000
+    n_train: Count | None = None  # the three sizes stay `None` only for a text that is used whole
+    n_valid: Count | None = None
     n_test: Annotated[Whole, Field(ge=0, le=10_000_000)] = 0
-    seq_len: Annotated[Whole, Field(ge=2, le=100_000)] = 40
+    seq_len: Annotated[Whole, Field(ge=2, le=100_000)] | None = None
     data_folder: Annotated[str, AfterValidator(lambda name: str(locate(name)))] | None = None
+    tokenizer: Annotated[str, one_of("unigram", "bpe")] | None = None
+    vocab_size: Annotated[Whole, Field(ge=8, le=100_000)] | None = None
     seed: Seed = PAPER_SEEDS[0]
 
     @model_validator(mode="before")
@@ -66,7 +75,13 @@ class AttentionConfig(RunConfig):
             return given
         given = {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
         task = _TASK_BY_SPELLING.get(bare(given.get("task")), "even_pairs")
-        paper: dict[str, Any] = {"epochs": TASKS[task].epochs}
+        paper: dict[str, Any]
+        if task in TEXT_TASKS:
+            paper = _TEXT_RECIPES["bpe" if bare(given.get("tokenizer")) == "bpe" else "unigram"]
+            paper = paper | {"lr": 1.0, "lr_decay": 0.99, "batch_size": 128}
+            paper |= {"vocab_size": 1000} if task == "pydoc" else {}
+        else:
+            paper = {"epochs": TASKS[task].epochs, "n_train": 5000, "n_valid": 2000, "seq_len": 40}
         if task == "listops":
             paper |= {"n_layers": 10, "lr": 1.0, "lr_decay": 0.99, "seq_len": 600}
             folder = given.get("data_folder")
@@ -76,17 +91,17 @@ class AttentionConfig(RunConfig):
             paper |= {"lr": 1e-3, "lr_decay": 0.99999}
         if bare(given.get("mask", "full")) != "full":
             paper["mask_size"] = 5
-        elif isinstance(given.get("mask_size"), int):
+        elif "mask" in given and type(size := given.get("mask_size")) is int and size > 0:
             del given["mask_size"]  # it changes nothing, so it must not change the id
         return paper | given
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         generated_trees = self.task == "listops" and not self.data_folder
-        longest = self.seq_len - generated_trees
+        longest = self.length - generated_trees
         if self.mask == "full" and self.mask_size is not None:
-            raise ValueError("`mask_size` has no meaning for a full mask; remove it")
-        if (self.mask_size or 0) > longest:
+            raise ValueError("`mask_size` needs a sparse mask; add one, as in `mask: topk`")
+        if self.seq_len and (self.mask_size or 0) > longest:
             raise ValueError(
                 f"`mask_size` is {self.mask_size}, but sequences have only {longest} tokens; "
                 "lower it, or raise `seq_len`"
@@ -99,17 +114,33 @@ class AttentionConfig(RunConfig):
             raise ValueError(
                 "`data_folder` is for ListOps files; remove it, or set `task: listops`"
             )
-        if generated_trees and not listops.SHORTEST <= self.seq_len <= listops.LONGEST:
+        if generated_trees and not listops.SHORTEST <= self.length <= listops.LONGEST:
             raise ValueError(
                 f"`seq_len` must be from {listops.SHORTEST} to {listops.LONGEST} for ListOps"
             )
-        if self.task == "missing_duplicates" and self.seq_len % 2:
+        if self.task == "missing_duplicates" and self.length % 2:
             raise ValueError("`seq_len` must be even for a sequence that is written twice")
-        if self.task == "solve_equation" and self.seq_len < 3:
+        if self.task == "solve_equation" and self.length < 3:
             raise ValueError("`seq_len` must be at least 3 to hold an equation")
+        if not self.is_text and (self.tokenizer or self.vocab_size):
+            raise ValueError("`tokenizer` and `vocab_size` are for ptb and pydoc; remove them")
         if self._data_tokens() > MAX_TOKENS:
             raise ValueError(f"the data exceed {MAX_TOKENS:,} tokens; lower `n_train` or `seq_len`")
         return self
+
+    @property
+    def is_text(self) -> bool:
+        return self.task in TEXT_TASKS
+
+    @property
+    def length(self) -> int:
+        """`seq_len`, or a guess at it where a tokenizer will decide."""
+        return self.seq_len or 30
+
+    @property
+    def examples(self) -> int:
+        """`n_train`, or a guess likewise."""
+        return self.n_train or (200_000 if self.task == "ptb" else 20_000)
 
     def slug(self) -> str:
         global_part = f"g{self.global_tokens}" if self.global_tokens else ""
@@ -118,18 +149,25 @@ class AttentionConfig(RunConfig):
     def data_id(self) -> str:
         return data.identity(self)
 
+    def prepare(self, cache: Path) -> None:
+        if self.is_text:
+            text.load_windows(self, cache)
+
+    def pass_cost(self, examples: int) -> float:
+        """Rough seconds for a forward pass over this many examples."""
+        d = self.d_model
+        flops_per_token = 4 * d * (self.n_heads * (d + self._keys()) + self.d_mlp)
+        return self.n_layers * examples * self.length * flops_per_token / 25e9
+
     def cost(self) -> float:
-        d, keys = self.d_model, 10 if self.mask in FIXED_MASKS else self.seq_len
-        flops_per_token = 4 * d * (self.n_heads * (d + keys) + self.d_mlp)
-        tokens = self._data_tokens() + 3 * self.n_train * self.seq_len
-        calls = 2e-3 * self.n_train / self.batch_size
-        return self.epochs * self.n_layers * (tokens * flops_per_token / 30e9 + calls)
+        calls = 1.5e-3 * (self.n_layers + 1) * self.examples / self.batch_size
+        return self.epochs * (self.pass_cost(3 * self.examples + self._all_examples()) + calls)
 
     def memory_bytes(self) -> float:
-        d, keys = self.d_model, 10 if self.mask in FIXED_MASKS else self.seq_len
-        floats_per_token = self.n_heads * (4 * keys + 12 * d) + 4 * self.d_mlp
+        d = self.d_model
+        floats_per_token = self.n_heads * (4 * self._keys() + 12 * d) + 4 * self.d_mlp
         parameters = 4 * self.n_heads * d * d + 2 * d * self.d_mlp
-        per_layer = max(3000, self.seq_len) * floats_per_token + 6 * parameters
+        per_layer = max(3000, self.length) * floats_per_token + 6 * parameters
         return 0.5e9 + 4 * self.n_layers * per_layer + 24 * self._data_tokens()
 
     def restore(self, weights: dict[str, Any]) -> "Encoder":
@@ -139,5 +177,11 @@ class AttentionConfig(RunConfig):
         model.load_state_dict(weights)
         return model
 
+    def _keys(self) -> int:
+        return 10 if self.mask in FIXED_MASKS else self.length
+
+    def _all_examples(self) -> int:
+        return self.examples + (self.n_valid or self.examples // 10) + self.n_test
+
     def _data_tokens(self) -> int:
-        return (self.n_train + self.n_valid + self.n_test) * self.seq_len
+        return self._all_examples() * self.length

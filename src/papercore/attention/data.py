@@ -1,4 +1,4 @@
-"""A run's examples: generated from its seed, or read from the user's ListOps files."""
+"""A run's examples: generated from its seed, cut from a text, or read from ListOps files."""
 
 import functools
 import hashlib
@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from papercore.attention import listops
+from papercore.attention import listops, text
 from papercore.attention.tasks import GENERATOR_VERSION, TASKS, Ids
+from papercore.data import corpora
 from papercore.data.tables import find_file
 from papercore.errors import UserError
 
@@ -23,20 +24,23 @@ class Examples(NamedTuple):
     labels: Ids
 
 
-def load_examples(config: "AttentionConfig") -> dict[str, Examples]:
-    """The splits `train`, `valid` and, if the config has one, `test`."""
+def load_examples(config: "AttentionConfig", cache: Path | None = None) -> dict[str, Examples]:
+    """The splits `train`, `valid` and, if the config has one, `test`. `cache` holds tokenizers."""
+    if config.is_text:
+        windows = text.load_windows(config, cache)
+        return {split: Examples(w[:, :-1].copy(), w[:, -1].copy()) for split, w in windows.items()}
     counts = _counts(config)
     if config.task != "listops":
         sample = TASKS[config.task].sample
         return {
-            split: Examples(*sample(np.random.RandomState([config.seed, i]), n, config.seq_len))
+            split: Examples(*sample(np.random.RandomState([config.seed, i]), n, config.length))
             for i, (split, n) in enumerate(counts.items())
         }
     if config.data_folder:
         trees, labels = _from_files(config)
-        pool = Examples(listops.padded(trees), np.array(labels))
+        pool = Examples(listops.padded(trees, config.length), np.array(labels))
     else:
-        pool = _generated_trees(sum(counts.values()), config.seq_len)
+        pool = _generated_trees(sum(counts.values()), config.length)
     ends = np.cumsum(list(counts.values()))
     return {
         split: Examples(pool.tokens[end - n : end].copy(), pool.labels[end - n : end].copy())
@@ -46,6 +50,8 @@ def load_examples(config: "AttentionConfig") -> dict[str, Examples]:
 
 def identity(config: "AttentionConfig") -> str:
     """The generator's version, or a hash of the examples read, however the files spell them."""
+    if config.is_text:
+        return corpora.identity(config.task)
     if not config.data_folder:
         return f"generated-v{GENERATOR_VERSION}"
     trees, labels = _from_files(config)
@@ -80,7 +86,7 @@ def _from_files(config: "AttentionConfig") -> tuple[list[bytes], list[int]]:
         all_trees += trees[:count]
         all_labels += labels[:count]
     longest = max(map(len, all_trees))
-    if longest > config.seq_len:
+    if longest > config.length:
         raise UserError(
             f"`seq_len` is {config.seq_len}, but {config.data_folder} has a sequence of "
             f"{longest} tokens; set it to that"

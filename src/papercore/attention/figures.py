@@ -1,4 +1,4 @@
-"""The learning-curve figures and the table beside them. Each takes the metrics of its runs."""
+"""The learning-curve figures. Each takes the metrics of its runs."""
 
 import math
 from collections.abc import Mapping
@@ -6,14 +6,13 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from papercore.attention.claims import epochs_to_threshold
 from papercore.attention.parameters import Parameters
 from papercore.attention.variants import Variant, by_variant, scale, title
 from papercore.report import curves, layout
-from papercore.report.exhibits import Plot, Table
-from papercore.report.statistics import median
+from papercore.report.exhibits import Plot
 from papercore.report.style import LABELS, style
 
+SWEPT = {"n_layers": "depth", "n_heads": "heads", "lr": "rate", "lr_decay": "decay"}
 Variants = Mapping[Variant, pd.DataFrame]
 
 
@@ -35,6 +34,19 @@ def extended(metrics: pd.DataFrame, metric: str, controls: Parameters) -> Plot:
     return plot_panels(panels or {"full": full}, metrics, metric, controls, title(metrics))
 
 
+def sweep(
+    metrics: pd.DataFrame, key: str, controls: Parameters, metric: str = "train_loss"
+) -> Plot:
+    """A panel for each value of one config key."""
+    panels = {
+        f"{SWEPT[key]} {value:g}": by_variant(runs)
+        for value, runs in metrics.groupby(key, sort=False)
+    }
+    with_adam = ", Adam" if set(metrics["optimizer"]) == {"adam"} else ""
+    heading = title(metrics) + with_adam
+    return plot_panels(panels, metrics, controls.plotted(metric), controls, heading, swept=key)
+
+
 def _place(variant: Variant) -> int:
     """With the paper's variants, banded and top-k fill the first row, and block the second."""
     return {"banded": 0, "topk": 1, "block": 2}.get(variant.mask, 3)
@@ -47,6 +59,7 @@ def plot_panels(
     metric: str,
     controls: Parameters,
     heading: str = "",
+    swept: str | None = None,
 ) -> Plot:
     x, single = controls.x_axis, len(panels) == 1
     figure, all_axes = layout.panels(
@@ -65,54 +78,22 @@ def plot_panels(
             data = curves.draw(axes, runs, metric, variant.look, label=label, x=x, band=band)
             about = {"panel": name, "variant": label, **asdict(variant), "metric": metric}
             del about["extra"]
+            about |= {swept: runs[swept].iloc[0]} if swept else {}
             drawn.append(pd.DataFrame(about | data.to_dict("list")))
     log_y = metric.endswith("loss") if controls.log_y is None else controls.log_y
     curves.format_axes(all_axes, metric, x, log_y)
     if controls.legend:
         layout.legend(figure, all_axes)
     shown = ", median and quartiles" if controls.band else ", a line for each"
-    return Plot(figure, pd.concat(drawn), scale(metrics) + shown, _finding(metrics, metric))
+    return Plot(figure, pd.concat(drawn), scale(metrics) + shown, _finding(panels, metric, swept))
 
 
-def summary_table(metrics: pd.DataFrame) -> Table:
-    """For each variant, medians over seeds. A diverged run counts as the worst."""
-    rows = []
-    for variant, runs in by_variant(metrics).items():
-        accuracy, loss = (curves.by_seed(runs, name) for name in ("valid_acc", "valid_loss"))
-        reached = [epochs_to_threshold(run) for _, run in runs.groupby("run")]
-        rows.append(
-            {
-                "variant": variant.label,
-                "best_valid_acc": accuracy.max().median(),
-                "best_epoch": accuracy.idxmax().median(),
-                "last_valid_acc": accuracy.iloc[-1].median(),
-                "best_valid_loss": loss.min().median(),
-                "last_valid_loss": loss.iloc[-1].median(),
-                "epochs_to_95": str(median(reached)),
-                "reached_95": sum(math.isfinite(epochs.high) for epochs in reached),
-                "diverged": runs.loc[runs["status"] == "diverged", "run"].nunique(),
-                "seeds": len(reached),
-            }
-        )
-    headers = {
-        "variant": "Attention",
-        "best_valid_acc": "Best acc.",
-        "best_epoch": "at epoch",
-        "last_valid_acc": "Last acc.",
-        "best_valid_loss": "Best loss",
-        "last_valid_loss": "Last loss",
-        "epochs_to_95": "Epochs to 95%",
-        "reached_95": "Reached",
-        "diverged": "Diverged",
-        "seeds": "Seeds",
-    }
-    finding = "Held-out accuracy and loss, and epochs to 95% training accuracy: medians over seeds."
-    return Table(pd.DataFrame(rows), scale(metrics), headers, finding)
-
-
-def _finding(metrics: pd.DataFrame, metric: str) -> str:
-    form, values = "{:.3g}" if metric.endswith("loss") else "{:.1%}", []
-    for variant, runs in by_variant(metrics).items():
-        last = curves.by_seed(runs, metric).iloc[-1].median()
-        values.append(f"{variant.label} {form.format(last) if math.isfinite(last) else 'diverged'}")
-    return f"{LABELS[metric]} after the last epoch, median: {'; '.join(values)}."
+def _finding(panels: Mapping[str, Variants], metric: str, swept: str | None) -> str:
+    form, values = "{:.3g}" if metric.endswith("loss") else "{:.1%}", {}
+    for name, variants in panels.items():
+        for variant, runs in variants.items():
+            last = curves.by_seed(runs, metric).iloc[-1].median()
+            label = f"{variant.label} ({name})" if swept else variant.label
+            values[label] = form.format(last) if math.isfinite(last) else "diverged"
+    listed = "; ".join(f"{label} {value}" for label, value in values.items())
+    return f"{LABELS[metric]} after the last epoch, median: {listed}."

@@ -13,11 +13,14 @@ from papercore.attention.config import AttentionConfig
 from papercore.attention.data import load_examples
 from papercore.attention.draws import Draws
 from papercore.attention.masks import Mask
+from papercore.attention.model import ACTIVATIONS
 from papercore.attention.tasks import TASKS
 from papercore.attention.variants import Variant
+from papercore.data import corpora, pieces
 from papercore.report.exhibits import SCREEN_DPI
-from papercore.report.style import style
-from papercore.runs.store import distinct
+from papercore.report.style import BLACK, style
+from papercore.runs.config import RunConfig
+from papercore.runs.store import with_parents
 
 
 def show_example(task: str, seq_len: int = 20) -> None:
@@ -50,16 +53,42 @@ def show_masks(masks: Iterable[tuple[str, int, int]], n: int = 20) -> Image:
         axes.set(title=variant.label, xticks=[], yticks=[], xlabel="key")
         axes.spines[:].set(visible=True, linewidth=0.4)
     figure.axes[0].set_ylabel("query")
+    return _picture(figure, "The keys that each mask lets a query see")
+
+
+@style()
+def show_activations() -> Image:
+    figure = Figure(figsize=(3.6, 2.0), layout="constrained")
+    axes, x = figure.subplots(), torch.linspace(-3, 2, 201)
+    for (name, function), dashes in zip(ACTIVATIONS.items(), ("-", "--", ":"), strict=True):
+        axes.plot(x, function(x), dashes, color=BLACK, label=name)
+    axes.legend()
+    return _picture(figure, "ReLU, GELU and Mish between -3 and 2")
+
+
+def show_window(vocab_size: int = 1000, length: int = 12) -> None:
+    """Print one example of the next-token task, from the text that comes with Python."""
+    lines = corpora.lines("pydoc", "train")
+    model = pieces.train_tokenizer(lines, "bpe", vocab_size, "pydoc")
+    line = next(ids for ids in pieces.encode(model, lines[:100]) if len(ids) > length)
+    *window, label = pieces.spell(model, line[: length + 1])
+    print(f"{' '.join(window)}  →  {label}")
+
+
+def _picture(figure: Figure, description: str) -> Image:
     figure.savefig(png := io.BytesIO(), format="png")
-    width = round(figure.get_figwidth() * SCREEN_DPI)
-    return Image(png.getvalue(), width=width, alt="The keys that each mask lets a query see")
+    return Image(png.getvalue(), width=round(figure.get_figwidth() * SCREEN_DPI), alt=description)
 
 
-def describe_runs(needs: Mapping[str, Sequence[AttentionConfig]]) -> pd.DataFrame:
-    """For each task: how many runs, how large, and roughly how long on one core."""
-    runs = distinct(config for configs in needs.values() for config in configs)
-    keys = ["task", "seq_len", "n_train", "d_model", "n_layers", "epochs"]
-    rows = [{**run.model_dump(include=set(keys)), "minutes": run.cost() / 60} for run in runs]
-    groups = pd.DataFrame(rows, columns=[*keys, "minutes"]).groupby(keys, sort=False)["minutes"]
-    table = groups.agg(["size", "sum"]).round().astype(int)
-    return table.set_axis(["runs", "core-minutes, roughly"], axis=1).reset_index().set_index("task")
+def describe_runs(needs: Mapping[str, Sequence[RunConfig]]) -> pd.DataFrame:
+    """For each task and kind of run: how many, and roughly how long on one core."""
+    rows = []
+    for run in with_parents(config for configs in needs.values() for config in configs):
+        (trained,) = run.parents() or (run,)
+        assert isinstance(trained, AttentionConfig)
+        rows.append((trained.task, getattr(run, "kind", "training"), run.cost() / 60))
+    groups = pd.DataFrame(rows, columns=["task", "kind", "minutes"]).groupby(
+        ["task", "kind"], sort=False
+    )
+    table = groups["minutes"].agg(["size", "sum"]).round(1)
+    return table.set_axis(["runs", "core-minutes, roughly"], axis=1)

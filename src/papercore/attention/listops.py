@@ -89,8 +89,8 @@ def _write_tree(shape: list[Ids], choices: Ids) -> bytes:
     return bytes(tokens)
 
 
-def padded(trees: Sequence[bytes]) -> Ids:
-    longest = max(map(len, trees))
+def padded(trees: Sequence[bytes], length: int = 0) -> Ids:
+    longest = max(length, *map(len, trees))
     flat = b"".join(tree.ljust(longest, bytes([PADDING])) for tree in trees)
     return np.frombuffer(flat, np.uint8).reshape(-1, longest).astype(np.int64)
 
@@ -112,6 +112,8 @@ def _read_file(path: Path, version: tuple[int, int]) -> tuple[list[bytes], list[
             raise UserError(
                 f"{path}, line {line}: `Source` has {unknown!r:.40}; use only {' '.join(SYMBOLS)}"
             )
+        if source.count("[") != source.count("]"):
+            raise UserError(f"{path}, line {line}: `Source` has an unmatched bracket; complete it")
         try:
             labels.append(range(10).index(float(target.replace(",", "."))))  # type: ignore[arg-type]
         except ValueError:

@@ -70,6 +70,14 @@ class Attention(nn.Module):
             mixed = mixed.view(len(bias), self.heads, -1).sum(1)
         return (mixed.view(len(bias), -1, d) + bias).view(x.shape)
 
+    def scores(self, x: Tensor) -> Tensor:
+        """Every query's score for every key, before the mask: [..., heads, n, n]."""
+        q, k = (
+            f(x).unflatten(-1, (self.heads, -1)).transpose(-2, -3) for f in (self.query, self.key)
+        )
+        scores: Tensor = q @ k.mT * self.scale
+        return scores
+
 
 def _folded(tokens: Tensor, layer: nn.Linear, then: Tensor) -> Tensor:
     """Each head of `layer`, followed by its matrix in `then`, as one product with `tokens`."""
@@ -110,9 +118,11 @@ class Encoder(nn.Module):
         activation: str = "relu",
         dropout: float = 0.0,
         inv_temp: float = 1.0,
+        pad_to: int = 1,
     ) -> None:
         super().__init__()
         self.mask, self.dropout, self.padding_id = mask, dropout, n_symbols
+        self.pad_to = pad_to
         self.blocks = nn.ModuleList(
             Block(Attention(d_model, n_heads, mask, inv_temp), d_model, d_mlp, activation, eps)
             for eps in [0.0] + [1e-5] * (n_layers - 1)  # as in the authors' model
@@ -125,8 +135,8 @@ class Encoder(nn.Module):
         self.embedding = nn.Parameter(torch.empty(n_ids, d_model).uniform_(-0.1, 0.1))
 
     def pad(self, tokens: Tensor) -> Tensor:
-        """Pad to a multiple of the mask's size, and append the global tokens."""
-        padding = [self.padding_id] * (-tokens.shape[-1] % (self.mask.size or 1))
+        """Pad to a multiple of `pad_to`, and append the global tokens."""
+        padding = [self.padding_id] * (-tokens.shape[-1] % self.pad_to)
         global_ids = [self.padding_id + 1 + i for i in range(self.mask.global_tokens)]
         tail = tokens.new_tensor(padding + global_ids).expand(*tokens.shape[:-1], -1)
         return torch.cat([tokens, tail], -1)

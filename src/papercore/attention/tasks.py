@@ -130,6 +130,7 @@ class Task:
     sample: Sampler
 
 
+TEXT_TASKS = {"ptb": "Penn Treebank", "pydoc": "Python's documentation"}  # see `text.py`
 TASKS = {
     "listops": Task("ListOps", listops.SYMBOLS, 10, 200, listops.sample),
     "parity": Task("Parity", ("0", "1"), 2, 1000, _uniform(2, parity)),

@@ -2,19 +2,22 @@
 
 import functools
 import math
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from papercore.attention.config import AttentionConfig
+from papercore.attention.config import FIXED_MASKS, AttentionConfig
 from papercore.attention.data import load_examples
 from papercore.attention.draws import keys_for
 from papercore.attention.masks import Mask
 from papercore.attention.model import Encoder
 from papercore.attention.tasks import TASKS
-from papercore.runs.run import Run
+from papercore.attention.text import tokenizer
+from papercore.data.files import atomic
+from papercore.runs.run import DivergedError, Run
 
 MAX_GRADIENT_NORM = 0.5
 ORDER, TRAINING, EVALUATION = range(3)  # the streams of draws in one epoch
@@ -25,7 +28,7 @@ Split = tuple[Tensor, Tensor]  # padded tokens and labels, on the device
 def train(config: AttentionConfig, run: Run) -> None:
     model = build_model(config).to(run.device)
     optimizer = build_optimizer(config, model)
-    splits = load_splits(config, model)
+    splits = load_splits(config, model, run.store.cache)
     tokens, labels = splits["train"]
     steps_per_epoch = math.ceil(len(labels) / config.batch_size)
     best: dict[str, Any] = {"valid_acc": -1.0}
@@ -34,10 +37,14 @@ def train(config: AttentionConfig, run: Run) -> None:
     def batches(epoch: int) -> list[tuple[Tensor, Tensor]]:
         """Each step's examples, and a key for each of them."""
         order = keys_for(config.seed, epoch, ORDER, count=len(labels)).argsort()
+        order = torch.arange(len(labels)) if config.is_text else order  # as the authors do
         keys = keys_for(config.seed, epoch, TRAINING, count=len(labels))
         parts = (part.to(run.device).split(config.batch_size) for part in (order, keys))
         return list(zip(*parts, strict=True))
 
+    if config.is_text:  # so that the folder alone says what the token ids mean
+        with atomic(run.folder.path / "tokenizer.model") as file:
+            file.write(tokenizer(config, run.store.cache))
     run.keep("epoch-0", model.state_dict())
     for step in run.steps(
         config.epochs * steps_per_epoch, model=model, optimizer=optimizer, best=best
@@ -52,7 +59,12 @@ def train(config: AttentionConfig, run: Run) -> None:
         for name, split in splits.items():
             keys = keys_for(config.seed, epoch, EVALUATION, count=len(split[1])).to(run.device)
             metrics[f"{name}_loss"], metrics[f"{name}_acc"] = evaluate(model, *split, keys)
-        run.log(epoch=epoch, **metrics)
+        try:
+            run.log(epoch=epoch, **metrics)
+        except DivergedError:
+            if "weights" in best:
+                run.keep("best", best["weights"])
+            raise
         if metrics["valid_acc"] > best["valid_acc"]:
             weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
             best.update(valid_acc=metrics["valid_acc"], weights=weights)
@@ -85,12 +97,18 @@ def train_step(
 @torch.inference_mode()
 def evaluate(model: Encoder, tokens: Tensor, labels: Tensor, keys: Tensor) -> tuple[float, float]:
     """Mean loss and accuracy, without dropout."""
-    model.eval()
-    size = examples_per_pass(model, tokens)
-    starts = range(0, len(tokens), size)
-    logits = torch.cat([model(tokens[start : start + size], keys[start]) for start in starts])
-    correct = int((logits.argmax(-1) == labels).sum())
-    return float(F.cross_entropy(logits.double(), labels)), correct / len(labels)
+    if model.training:
+        model.eval()
+    size, sums = examples_per_pass(model, tokens), []
+    for start in range(0, len(tokens), size):
+        logits, truth = (
+            model(tokens[start : start + size], keys[start]),
+            labels[start : start + size],
+        )
+        loss = F.cross_entropy(logits.double(), truth, reduction="sum")
+        sums.append(torch.stack([loss, (logits.argmax(-1) == truth).sum()]))
+    total_loss, correct = torch.stack(sums).sum(0).tolist()
+    return total_loss / len(labels), correct / len(labels)
 
 
 def examples_per_pass(model: Encoder, tokens: Tensor) -> int:
@@ -103,13 +121,18 @@ def examples_per_pass(model: Encoder, tokens: Tensor) -> int:
 
 def build_model(config: AttentionConfig) -> Encoder:
     """The untrained model. It is drawn on the CPU, so every device starts from the same one."""
-    task = TASKS[config.task]
+    if config.vocab_size:
+        n_symbols = n_classes = config.vocab_size
+    else:
+        n_symbols, n_classes = len(TASKS[config.task].symbols), TASKS[config.task].n_classes
+    unpadded = config.is_text and config.mask not in FIXED_MASKS
     shape = {"d_model", "d_mlp", "n_layers", "n_heads", "activation", "dropout", "inv_temp"}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
         return Encoder(
-            n_symbols=len(task.symbols),
-            n_classes=task.n_classes,
+            n_symbols=n_symbols,
+            n_classes=n_classes,
+            pad_to=1 if unpadded else config.mask_size or 1,
             mask=Mask(config.mask, config.mask_size or 0, config.global_tokens),
             **config.model_dump(include=shape),
         )
@@ -123,9 +146,11 @@ def build_optimizer(config: AttentionConfig, model: Encoder) -> torch.optim.Opti
     return optimizer
 
 
-def load_splits(config: AttentionConfig, model: Encoder) -> dict[str, Split]:
+def load_splits(
+    config: AttentionConfig, model: Encoder, cache: Path | None = None
+) -> dict[str, Split]:
     device = model.embedding.device
     return {
         name: (model.pad(torch.from_numpy(tokens)).to(device), torch.from_numpy(labels).to(device))
-        for name, (tokens, labels) in load_examples(config).items()
+        for name, (tokens, labels) in load_examples(config, cache).items()
     }

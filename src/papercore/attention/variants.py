@@ -1,13 +1,15 @@
 """How a variant is named and drawn, the same in every figure and table."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from papercore.attention.config import AttentionConfig
 from papercore.attention.parameters import RECIPE_KEYS
-from papercore.attention.tasks import TASKS
+from papercore.attention.tasks import TASKS, TEXT_TASKS
 from papercore.report import style
 from papercore.runs.progress import counted
 
@@ -55,6 +57,10 @@ class Variant:
         return {"color": colour, "linestyle": dashes, "marker": marker, "markerfacecolor": face}
 
 
+def variant_of(config: AttentionConfig) -> Variant:
+    return Variant(config.mask, config.mask_size or 0, config.global_tokens)
+
+
 def by_variant(metrics: pd.DataFrame) -> dict[Variant, pd.DataFrame]:
     """Each variant's rows, in the order in which they were asked for."""
     runs = metrics.drop_duplicates("run")
@@ -70,18 +76,38 @@ def by_variant(metrics: pd.DataFrame) -> dict[Variant, pd.DataFrame]:
 
 
 def title(metrics: pd.DataFrame) -> str:
-    return TASKS[metrics["task"].iloc[0]].title
+    return task_title(metrics["task"].iloc[0])
+
+
+def task_title(task: str) -> str:
+    return TEXT_TASKS.get(task) or TASKS[task].title
+
+
+def measured_on(configs: Sequence[Any]) -> str:
+    """The scale of some measurements: their models, checkpoints and examples."""
+    parents = pd.DataFrame([config.parent.model_dump() for config in configs])
+    tasks = "; ".join(scale(rows) for _, rows in parents.groupby("task", sort=False))
+    names = {config.checkpoint for config in configs}
+    at = f"checkpoint {configs[0].checkpoint}" if len(names) == 1 else f"{len(names)} checkpoints"
+    count = configs[0].n_examples
+    return f"{tasks} · {at}, on {f'the first {count:,}' if count else 'all'} training examples"
 
 
 def scale(metrics: pd.DataFrame) -> str:
     """The data, the model and the evidence, in one line."""
 
     def values(key: str) -> str:
-        return "/".join(f"{value:,}" for value in metrics[key].unique())
+        return "/".join(f"{int(value):,}" for value in metrics[key].unique())
 
-    origin = "the user's files" if metrics["data_folder"].notna().any() else "generated"
+    first = metrics.iloc[0]
+    if first["task"] in TEXT_TASKS:
+        part = "all" if pd.isna(first["n_train"]) else f"the first {values('n_train')}"
+        data = f"{values('vocab_size')} {first['tokenizer']} pieces, {part} windows"
+    else:
+        origin = "generated" if pd.isna(first["data_folder"]) else "the user's files"
+        data = f"{origin}, length {values('seq_len')}, {values('n_train')} examples"
+    model = f"d {values('d_model')}, depth {values('n_layers')}, {first['activation']}"
     return (
-        f"{title(metrics)} ({origin}), length {values('seq_len')}, {values('n_train')} examples · "
-        f"d {values('d_model')}, depth {values('n_layers')}, {values('epochs')} epochs · "
+        f"{title(metrics)}: {data} · {model}, {values('epochs')} epochs · "
         f"{counted(metrics['seed'].nunique(), 'seed')}"
     )

@@ -15,6 +15,8 @@ HEADER_WITHIN_LINES = 20
 
 def find_file(folder: Path, name: str) -> Path:
     """`name` in `folder`, gzipped or not."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file; name the folder that holds it")
     for path in (folder / name, folder / f"{name}.gz"):
         if path.is_file():
             return path

@@ -34,11 +34,11 @@ def run_notebooks(plans: Sequence[Plan], *, train: bool = True, jobs: int | None
         if len({plan.session.values[key] for plan in plans}) > 1:
             raise UserError(f"`{key}` differs between the notebooks; give one with --{key}")
     for plan in plans:
-        require_writable(plan.session.folder.parent)
+        plan.session.require_writable()
     store, device = plans[0].session.store, plans[0].session.values["device"]
     configs = [config for plan in plans for config in plan.configs]
     waiting = [(plan, {config.id for config in plan.configs}) for plan in plans]
-    started: list[Future[str | None]] = []
+    started: list[tuple[Plan, Future[str | None]]] = []
     abort = threading.Event()
     kernels = ThreadPoolExecutor(min(jobs or MAX_KERNELS, MAX_KERNELS))
 
@@ -46,7 +46,7 @@ def run_notebooks(plans: Sequence[Plan], *, train: bool = True, jobs: int | None
         for plan, ids in list(waiting):
             if ids.isdisjoint(unfinished):
                 waiting.remove((plan, ids))
-                started.append(kernels.submit(_execute, plan, abort))
+                started.append((plan, kernels.submit(_execute, plan, abort)))
 
     try:
         failed_runs = []
@@ -55,12 +55,14 @@ def run_notebooks(plans: Sequence[Plan], *, train: bool = True, jobs: int | None
                 store, configs, device=device, jobs=jobs, on_change=start_those_ready
             )
         start_those_ready(set())
-        failed_notebooks = [problem for future in started if (problem := future.result())]
+        problems = [(plan, future.result()) for plan, future in started]
     finally:
         abort.set()
         kernels.shutdown(cancel_futures=True)
     missing = [config.id for config in store.missing(configs)]
-    return Result(_summary(plans, missing), [*map(str, failed_runs), *failed_notebooks])
+    finished = [plan for plan, problem in problems if not problem]
+    failures = [*map(str, failed_runs), *(problem for _, problem in problems if problem)]
+    return Result(_summary(finished, missing), failures)
 
 
 def _execute(plan: Plan, abort: threading.Event) -> str | None:

@@ -21,6 +21,8 @@ from traitlets.config import Config
 
 from papercore.data.files import write_text
 
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
 
 class ThisPython(AsyncKernelManager):
     """Starts this interpreter, whatever kernels the user has installed."""
@@ -45,6 +47,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any]) -> str | Non
                 kernel_manager_class=ThisPython,
                 config=sockets,
                 progress_bar=False,
+                store_widget_state=False,
             )
         except papermill.PapermillExecutionError as error:
             print(error)
@@ -55,6 +58,8 @@ def execute(source: Path, target: Path, parameters: dict[str, Any]) -> str | Non
     states = [cell.metadata.get("papermill", {}).get("status") for cell in notebook.cells]
     if not problem and set(states) != {"completed"}:
         problem = "a cell exited before the notebook's end"
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        output.get("data", {}).pop(WIDGET_VIEW, None)  # without its kernel it shows an error
     notebook.metadata.papermill.update(input_path=source.name, output_path=target.name)
     write_text(target, nbformat.writes(notebook))
     return problem

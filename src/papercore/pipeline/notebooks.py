@@ -10,8 +10,6 @@ from papercore.data.folders import PACKAGE, checkout
 from papercore.data.settings import bare, read_settings
 from papercore.errors import UserError, suggest
 
-DEFAULT_PROFILE = "quick"
-
 
 def project_root() -> Path:
     """The folder that holds notebooks/ and params/."""
@@ -76,13 +74,10 @@ class Notebook:
         return project_root() / "params" / profile / f"{self.name}.yaml"
 
     def parameters(self, profile: str) -> dict[str, Any]:
-        """A profile's values. What its file leaves out is as in `quick`."""
-        values = dict(self.defaults)
-        for file in map(self.parameter_file, dict.fromkeys([DEFAULT_PROFILE, profile])):
-            settings = read_settings(file)
-            self.require_known(settings, source=str(file))
-            values |= settings
-        return values | {"profile": profile}
+        """A profile's values. What its file leaves out has the notebook's default."""
+        settings = read_settings(self.parameter_file(profile))
+        self.require_known(settings, source=str(self.parameter_file(profile)))
+        return self.defaults | settings | {"profile": profile}
 
     def require_known(self, names: Any, source: str) -> None:
         for name in names:

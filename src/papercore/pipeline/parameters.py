@@ -4,18 +4,23 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from papercore.data.settings import Settings, Several
 from papercore.runs.config import digest
 from papercore.runs.devices import parse_device
 
 
+def _figure_id(name: object) -> str:
+    """`Fig1b` and `1b` are `fig1b`."""
+    return re.sub(r"^(?=\d)", "fig", str(name).strip().lower())
+
+
 class Common(Settings):
     """None of these changes a result, so none makes a notebook an experiment."""
 
     profile: str = "quick"
-    figures: Several[Annotated[str, AfterValidator(str.lower)]] = Field(default_factory=list)
+    figures: Several[Annotated[str, BeforeValidator(_figure_id)]] = Field(default_factory=list)
     outputs: Annotated[str, BeforeValidator(str)] | None = None
     device: Annotated[str, BeforeValidator(parse_device)] = "auto"
 

@@ -10,7 +10,7 @@ from papercore.errors import UserError, suggest
 from papercore.pipeline.notebooks import Notebook, find_profile
 from papercore.pipeline.session import Needs, Session, require_figures
 from papercore.runs.config import RunConfig
-from papercore.runs.store import distinct
+from papercore.runs.store import with_parents
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Plan:
 
     @property
     def configs(self) -> list[RunConfig]:
-        return distinct(config for runs in self.needs.values() for config in runs)
+        return with_parents(config for runs in self.needs.values() for config in runs)
 
 
 def plan(notebook: Notebook, values: dict[str, Any]) -> Plan:
@@ -62,7 +62,7 @@ def _parse_sets(sets: Sequence[str], notebooks: list[Notebook]) -> dict[Notebook
     for text in sets:
         target, equals, value = text.partition("=")
         name, _, key = target.strip().lower().rpartition(".")
-        if not equals or not key:
+        if not (equals and key and value.strip()):
             raise UserError(f"--set {text}: write it as key=value, such as --set epochs=10")
         if key == "profile":
             raise UserError(f"--set {text}: use --profile {value}")

@@ -14,7 +14,7 @@ from papercore.report.parameters import StudyParameters
 from papercore.runs.config import RunConfig
 from papercore.runs.progress import counted, say
 from papercore.runs.queue import train_missing
-from papercore.runs.store import Store, distinct
+from papercore.runs.store import Store, distinct, with_parents
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,10 +48,9 @@ class Session:
         given = {key: namespace.get(key, value) for key, value in baseline.items()}
         self.values = parameters.check(given | {"profile": self.profile}, schema, notebook.name)
         namespace.update(self.values)
-        self.parameters = schema.parse(
-            {key: value for key, value in self.values.items() if key in schema.model_fields}
-        )
         self.changed = parameters.differences(self.values, baseline)
+        own = {key: value for key, value in self.values.items() if key in schema.model_fields}
+        self.parameters = schema.parse(own | {"changed": list(self.changed)})
         self.store = Store(self.values["outputs"])
         self.folder = self.store.outputs / parameters.results_name(self.profile, self.changed)
         self.needs: Needs = {}
@@ -75,9 +74,9 @@ class Session:
     def train(self, needs: Needs) -> "pd.DataFrame":
         """Train what the store lacks. Returns the metrics, a row for each run and epoch or step."""
         require_figures(self.values["figures"], [self])
-        require_writable(self.folder)
+        self.require_writable()
         self.needs, self._verdicts = needs, []
-        configs = distinct(config for runs in needs.values() for config in runs)
+        configs = with_parents(config for runs in needs.values() for config in runs)
         if self.changed:
             say(f"An experiment: {', '.join(self.changed)} differ from the {self.profile} profile.")
         say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
@@ -86,19 +85,24 @@ class Session:
             say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
         elif failures := train_missing(self.store, configs, device=self.values["device"]):
             raise UserError("\n".join(map(str, failures)))
-        return self.store.metrics(configs)
+        return self.store.metrics(config for config in configs if not config.parents())
+
+    def results(self, id: str) -> Any:
+        """What the finished runs of a figure or claim found: metrics, grids or statistics."""
+        configs = distinct(self.needs[id])
+        return configs[0].collect(self.store, configs) if configs else None
 
     def draw(self, id: str, make: Callable[..., "Exhibit"], *args: Any, **kwargs: Any) -> None:
-        """Save and show `make(metrics, *args, **kwargs)`, if this figure or table was selected."""
+        """Save and show `make(results, *args, **kwargs)`, if this figure or table was selected."""
         if id not in self.needs:
             return
-        missing = self.store.missing(self.needs[id])
-        if missing and len(missing) == len(distinct(self.needs[id])):
-            say(f"{id} is not drawn: none of its runs has finished.")
+        missing, results = self.store.missing(self.needs[id]), self.results(id)
+        if missing and not len(results):
+            say(f"{id} is not drawn: its runs have not finished.")
             return
-        exhibit = make(self.store.metrics(self.needs[id]), *args, **kwargs)
+        exhibit = make(results, *args, **kwargs)
         note = f" · {counted(len(missing), 'run')} missing" if missing else ""
-        exhibit.save(self.figure_stem(id), f"{self._label()} · {exhibit.scale}{note}")
+        exhibit.save(self.figure_stem(id), f"{self.label} · {exhibit.scale}{note}")
         exhibit.show(id, self.figure_stem(id))
 
     def judge(self, id: str, claim: "Claim") -> None:
@@ -107,8 +111,7 @@ class Session:
 
         if id in self.needs:
             complete = self.needs[id] and not self.store.missing(self.needs[id])
-            metrics = self.store.metrics(self.needs[id]) if complete else None
-            verdict = claim.judge(id, metrics, self._label())
+            verdict = claim.judge(id, self.results(id) if complete else None, self.label)
             record(self.folder / "claims.json", verdict)
             self._verdicts = [v for v in self._verdicts if v["id"] != id] + [verdict]
 
@@ -117,13 +120,20 @@ class Session:
 
         show(self._verdicts)
 
+    def require_writable(self) -> None:
+        """Fail now if results could not be written later, and leave no empty folder behind."""
+        for folder in (self.folder, self.folder / "notebooks", self.figure_stem("any").parent):
+            require_writable(next(f for f in (folder, *folder.parents) if os.path.lexists(f)))
+
     def figure_stem(self, id: str) -> Path:
         return self.folder / "figures" / self.parameters.study / id
 
     def _answers(self, id: str, name: str) -> bool:
         return any(_covers(name, known) for known in self._offered[id])
 
-    def _label(self) -> str:
+    @property
+    def label(self) -> str:
+        """The profile, as every figure names it."""
         kind = {"smoke": " (a test of the code)", "quick": " (a demonstration)"}
         changes = f", with changed {', '.join(self.changed)}" if self.changed else ""
         return f"{self.profile} profile{kind.get(self.profile, '')}{changes}"
@@ -137,8 +147,8 @@ def require_figures(names: Iterable[str], sessions: Sequence[Session]) -> None:
 
 
 def _covers(name: str, id: str) -> bool:
-    """`fig1` covers `fig1b` and `fig1btop`, but not `fig10a`."""
-    return id.startswith(name) and not id[len(name) :][:1].isdigit()
+    """`fig1` covers `fig1b` and `fig1btop`, but not `fig10a`. A claim covers only itself."""
+    return id == name or (id.startswith(name) and id[len(name)].isalpha() and "/" not in id)
 
 
 def _injected_names(namespace: Mapping[str, Any]) -> list[str]:

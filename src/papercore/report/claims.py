@@ -4,15 +4,12 @@ import html
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from filelock import FileLock
 
 from papercore.data.files import read_json, write_json
 from papercore.report.statistics import Bounds, median, median_interval, span
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MIN_SEEDS = 3
 INTERVAL_FROM_SEEDS = 8
@@ -26,8 +23,8 @@ class Claim:
     holds_if: Literal["at least", "below"]
     margin: float
     published: str
-    measure: Callable[["pd.DataFrame"], dict[int, Bounds]]  # metrics -> the effect, by seed
-    scale: Callable[["pd.DataFrame"], str]
+    measure: Callable[[Any], dict[int, Bounds]]  # the runs' results -> the effect, by seed
+    scale: Callable[[Any], str]
 
     def id_for(self, case: str, cases: Sequence[str]) -> str:
         """The bare id for a profile's first task or problem; the others append theirs."""
@@ -44,9 +41,9 @@ class Claim:
         holds = (spread.low >= self.margin) == (self.holds_if == "at least")
         return "supported" if holds else "contradicted"
 
-    def judge(self, id: str, metrics: "pd.DataFrame | None", profile: str) -> dict[str, Any]:
-        """An entry of claims.json. `metrics` is `None` where the runs do not cover the claim."""
-        by_seed = {} if metrics is None else self.measure(metrics)
+    def judge(self, id: str, results: Any, profile: str) -> dict[str, Any]:
+        """An entry of claims.json. `results` is `None` where the runs do not cover the claim."""
+        by_seed = {} if results is None else self.measure(results)
         effects = list(by_seed.values())
         many = len(effects) >= INTERVAL_FROM_SEEDS
         judged_on = "over the median's 95% interval" if many else "for every seed"
@@ -59,12 +56,13 @@ class Claim:
             "measured": median(effects).to_json() if effects else None,
             "published": self.published,
             "seeds": list(by_seed),
-            "scale": profile if metrics is None else f"{profile} · {self.scale(metrics)}",
+            "scale": profile if results is None else f"{profile} · {self.scale(results)}",
         }
 
 
 def record(file: Path, verdict: dict[str, Any]) -> None:
     """Add or replace one entry. Notebooks that share a folder may finish together."""
+    file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_name(".claims.lock")):
         entries = {entry["id"]: entry for entry in (read_json(file) if file.exists() else [])}
         write_json(file, list((entries | {verdict["id"]: verdict}).values()))

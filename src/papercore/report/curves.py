@@ -48,10 +48,12 @@ def draw(
     else:
         data = runs[["seed", "epoch", "seconds", metric]].rename(columns={metric: "value"})
         lines = [(one[x], one["value"]) for _, one in data.groupby("seed", sort=False)]
+    every = max(1, len(lines[0][0]) // 5)
+    offset = len(axes.lines) * max(1, every // 6)  # curves that coincide still show their markers
     for index, (xs, ys) in enumerate(lines):
         name = "_" * bool(index) + label  # matplotlib keeps "_..." out of the legend
         axes.plot(
-            xs, ys, label=name, markevery=max(1, len(xs) // 6), lw=1.4 if band else 0.9, **look
+            xs, ys, label=name, markevery=(offset % every, every), lw=1.4 if band else 0.9, **look
         )
     return data.assign(diverged=diverged).drop(columns=[] if x == "seconds" else "seconds")
 

@@ -29,7 +29,10 @@ class Plot:
     def save(self, stem: Path, caption: str) -> None:
         figure, inches = self.figure, self.figure.dpi_scale_trans
         FigureCanvasAgg(figure)  # measures the text
-        text = textwrap.fill(caption, max(90, int(figure.get_figwidth() * 19)))
+        parts = " ".join(f"{part} ·".replace(" ", "\xa0") for part in caption.split(" · "))[:-2]
+        text = textwrap.fill(
+            parts, max(110, int(figure.get_figwidth() * 19)), break_on_hyphens=False
+        )
         look: dict[str, Any] = {"size": 6.5, "color": GREY, "va": "top", "parse_math": False}
         figure.text(0.01, 0, text, **look)
         extents = [part.get_window_extent() for part in (figure, *figure.texts, *figure.legends)]

@@ -21,6 +21,8 @@ def panels(
     columns: int = 4,
     size: tuple[float, float] = (1.9, 1.55),
     gap: float | None = None,
+    down: float = 0.56,
+    right: float = RIGHT,
     shared: bool = True,
     heading: str = "",
     xlabel: str = "",
@@ -30,8 +32,8 @@ def panels(
     columns = min(count, columns)
     rows, (width, height) = math.ceil(count / columns), size
     across = gap if gap is not None else 0.18 if shared else 0.58
-    down, top = 0.56, TOP + HEADING * bool(heading)
-    total_width = LEFT + columns * (width + across) - across + RIGHT
+    top = TOP + HEADING * bool(heading)
+    total_width = LEFT + columns * (width + across) - across + right
     total_height = top + rows * (height + down) - down + BOTTOM
     figure = Figure(figsize=(total_width, total_height))
     if heading:

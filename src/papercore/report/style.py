@@ -9,6 +9,7 @@ import matplotlib.style
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLACK, ORANGE, SKY, GREEN = "#000000", "#E69F00", "#56B4E9", "#009E73"
 BLUE, VERMILION, PURPLE, GREY = "#0072B2", "#D55E00", "#CC79A7", "#666666"
+CYCLE = (BLACK, VERMILION, BLUE, GREEN, PURPLE, ORANGE)
 
 LABELS = {
     "epoch": "Epoch",

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from papercore.data.settings import Settings
@@ -11,6 +12,8 @@ from papercore.errors import UserError
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from papercore.runs.store import Store
 
 FORMAT_VERSION = 1
 BOOKKEEPING = ("format_version", "revision", "data_id")  # what config.json adds to the settings
@@ -49,8 +52,17 @@ class RunConfig(Settings):
         """A generous guess at the worker's peak memory."""
         return 0.5e9
 
-    def prepare(self) -> None:
-        """Raise a `UserError` if the run's data can't be had. Called before any run starts."""
+    def parents(self) -> tuple["RunConfig", ...]:
+        """The runs that must finish before this one starts."""
+        return ()
+
+    def prepare(self, cache: Path) -> None:
+        """Fetch or check the data, before any run starts. Derived files may go in `cache`."""
+
+    @classmethod
+    def collect(cls, store: "Store", configs: Sequence[Any]) -> Any:
+        """What figures and claims are given for these runs: by default, their metrics."""
+        return store.metrics(configs)
 
     def restore(self, weights: dict[str, Any]) -> "nn.Module":
         """The run's model, with the weights of one of its checkpoints."""
@@ -68,6 +80,25 @@ class RunConfig(Settings):
 
     @cached_property
     def id(self) -> str:
-        unhashed = self.paths | {"format_version"}
+        unhashed = self.paths | {"format_version", "parent"}  # a parent is hashed as `data_id`
         hashed = {key: value for key, value in self.record.items() if key not in unhashed}
         return f"{self.slug()}-{digest(hashed)[:12]}"
+
+
+class Measurement(RunConfig):
+    """A run that measures another's checkpoint. It is cached and scheduled like any other."""
+
+    kind: str
+    parent: RunConfig
+
+    def parents(self) -> tuple[RunConfig, ...]:
+        return (self.parent,)
+
+    def data_id(self) -> str:
+        return self.parent.id
+
+    def memory_bytes(self) -> float:
+        return self.parent.memory_bytes()
+
+    def prepare(self, cache: Path) -> None:
+        self.parent.prepare(cache)

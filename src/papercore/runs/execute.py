@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from papercore.data.files import PARTIAL, write_json
+from papercore.errors import UserError
 from papercore.runs import provenance
 from papercore.runs.config import RunConfig
 from papercore.runs.folder import RunFolder
@@ -28,43 +29,59 @@ def execute(
 ) -> tuple[str, str]:
     """Returns a status (done, diverged, failed, paused, or running elsewhere) and a reason."""
     try:
-        folder.path.mkdir(parents=True, exist_ok=True)
-        with Lease(folder.path) as lease:
-            if not folder.is_finished():
-                stop = stop or threading.Event()
+        with attempt(config, folder, device, stop, on_progress) as run:
+            if run:
                 with _output_to(folder.log):
-                    _attempt(config, Run(folder, torch.device(device), lease, stop, on_progress))
-            outcome = folder.outcome()
-            return outcome["status"], outcome["reason"]
+                    pkgutil.resolve_name(config.runner)(config, run)
     except LeaseLostError:
         return "running", ""
     except StoppedError:
         return "paused", ""
-    except OSError as error:  # the store itself, so there is nowhere to record it
-        return "failed", str(error)
-
-
-def _attempt(config: RunConfig, run: Run) -> None:
-    folder = run.folder
-    for leftover in [folder.path / "outcome.json", *folder.path.rglob(f"*{PARTIAL}")]:
-        leftover.unlink(missing_ok=True)
-    write_json(folder.path / "config.json", config.record)
-    status, reason = "done", ""
-    try:
-        provenance.record_attempt(folder.path, run.device)
-        pkgutil.resolve_name(config.runner)(config, run)
-    except DivergedError as error:
-        status, reason = "diverged", str(error)
-    except (LeaseLostError, StoppedError):
-        raise
     except Exception as error:
-        traceback.print_exc()
-        first_line = str(error).partition("\n")[0]
-        folder.set_outcome("failed", f"{type(error).__name__}: {first_line}")
-        return
-    run.flush()
-    provenance.record_finish(folder.path, run.seconds)
-    folder.set_outcome(status, reason)
+        return "failed", _in_a_line(error)
+    outcome = folder.outcome()
+    return outcome["status"], outcome["reason"]
+
+
+@contextlib.contextmanager
+def attempt(
+    config: RunConfig,
+    folder: RunFolder,
+    device: str = "cpu",
+    stop: threading.Event | None = None,
+    on_progress: Callable[[float], None] = lambda fraction: None,
+) -> Iterator[Run | None]:
+    """Hold the run while the block works on it, and record how that ends. `None` if finished."""
+    folder.path.mkdir(parents=True, exist_ok=True)
+    with Lease(folder.path) as lease:
+        if folder.is_finished():
+            yield None
+            return
+        for leftover in [folder.path / "outcome.json", *folder.path.rglob(f"*{PARTIAL}")]:
+            leftover.unlink(missing_ok=True)
+        write_json(folder.path / "config.json", config.record)
+        run = Run(folder, torch.device(device), lease, stop or threading.Event(), on_progress)
+        status, reason = "done", ""
+        try:
+            provenance.record_attempt(folder.path, run.device)
+            yield run
+        except DivergedError as error:
+            status, reason = "diverged", str(error)
+        except (LeaseLostError, StoppedError):
+            raise
+        except Exception as error:
+            with folder.log.open("a") as log:
+                traceback.print_exc(file=log)
+            folder.set_outcome("failed", _in_a_line(error))
+            raise
+        run.flush()
+        provenance.record_finish(folder.path, run.seconds)
+        folder.set_outcome(status, reason)
+
+
+def _in_a_line(error: Exception) -> str:
+    first_line = str(error).partition("\n")[0]
+    return first_line if isinstance(error, UserError) else f"{type(error).__name__}: {first_line}"
 
 
 @contextlib.contextmanager

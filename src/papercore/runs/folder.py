@@ -42,6 +42,11 @@ class RunFolder:
             raise UserError(f"{file} is from a newer papercore; upgrade to open it")
         return record
 
+    def facts(self) -> dict[str, Any]:
+        """What a measurement found besides its metrics."""
+        file = self.path / "facts.json"
+        return dict(read_json(file)) if file.exists() else {}
+
     def outcome(self) -> dict[str, Any]:
         """How the last attempt ended, as `status` and `reason`; empty if it has not."""
         try:
@@ -90,9 +95,10 @@ class RunFolder:
         file = self.checkpoint(name)
         if not file.is_file():
             kept = sorted(f.stem for f in file.parent.glob("*.pt") if "state" not in f.stem)
+            fix = "" if self.is_finished() else ", or finish it with `papercore train`"
             raise UserError(
                 f"{file} is missing: the run is {self.status()}, and it has "
-                f"{', '.join(kept) or 'no weights'}. Choose one, or run `papercore train` on it"
+                f"{', '.join(kept) or 'no weights'}. Choose one of those{fix}"
             )
         try:
             return torch.load(file, map_location="cpu", weights_only=True)

@@ -18,7 +18,7 @@ from papercore.runs.devices import Slot
 from papercore.runs.folder import FINISHED, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
 from papercore.runs.progress import Progress, counted, say
-from papercore.runs.store import Store, distinct
+from papercore.runs.store import Store, with_parents
 from papercore.runs.worker import GRACE_S
 
 POLL_S = 0.5
@@ -45,7 +45,7 @@ def train_missing(
 
     `on_change` gets the ids still to come: once all checks have passed, and after each run.
     """
-    configs = distinct(configs)
+    configs = with_parents(configs)
     missing = store.missing(configs)
     if devices.parse_device(device).startswith("cuda"):
         devices.chosen_gpus(device)  # refused even if nothing is missing
@@ -55,7 +55,7 @@ def train_missing(
         return []
     require_writable(store.path)
     for config in missing:
-        config.prepare()
+        config.prepare(store.cache)
     slots = devices.slots(device, jobs, max(c.memory_bytes() for c in missing))[: len(missing)]
     say(
         f"Training {len(missing):,} of {counted(len(configs), 'run')} "
@@ -141,11 +141,19 @@ class _Queue:
                     self.waiting.appendleft(config)
 
     def _hand_out(self) -> None:
-        while self.waiting and (self.idle or self.free_slots):
+        while (self.idle or self.free_slots) and (config := self._next_ready()):
             worker = self.idle.pop() if self.idle else _Worker(self.free_slots.pop(0))
-            config = self.busy[worker] = self.waiting.popleft()
+            self.busy[worker] = config
             with contextlib.suppress(OSError):  # a dead worker: `_hear` will find out
                 worker.connection.send((config, self.store.folder(config), worker.slot.device))
+
+    def _next_ready(self) -> RunConfig | None:
+        """The first waiting run whose parents have finished."""
+        for index, config in enumerate(self.waiting):
+            if not any(parent.id in self.unfinished for parent in config.parents()):
+                del self.waiting[index]
+                return config
+        return None
 
     def _hear(self, worker: _Worker) -> None:
         config = self.busy[worker]
@@ -196,6 +204,9 @@ class _Queue:
     def _fail(self, config: RunConfig, reason: str) -> None:
         self.failures.append(Failure(self.store.folder(config), reason))
         say(str(self.failures[-1]))
+        for child in [c for c in self.waiting if config.id in (p.id for p in c.parents())]:
+            self.waiting.remove(child)  # it stays missing
+            self._finish(child, trained=False)
         self._finish(config, trained=False)
 
     def _finish(self, config: RunConfig, *, trained: bool) -> None:

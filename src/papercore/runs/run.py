@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 
-from papercore.data.files import atomic, write_text
+from papercore.data.files import atomic, finite, write_json, write_text
 from papercore.errors import UserError
+from papercore.runs.config import RunConfig
 from papercore.runs.folder import RunFolder
 from papercore.runs.lease import Lease
+from papercore.runs.store import Store
 
 CHECKPOINT_EVERY_S = 15.0
 MAX_SHARE_SAVING = 0.05
@@ -46,6 +48,7 @@ class Run:
         on_progress: Callable[[float], None],
     ) -> None:
         self.folder, self.device = folder, device
+        self.store = Store(folder.path.parents[1])
         self._lease, self._stop, self._on_progress = lease, stop, on_progress
         self._lines: list[str] = []
         self._started = time.monotonic()
@@ -76,17 +79,32 @@ class Run:
         self.folder.checkpoint("state-previous").unlink(missing_ok=True)
 
     def log(self, **metrics: float) -> None:
-        """Add a line to metrics.jsonl. A loss that is not finite ends the run as diverged."""
-        self._lease.confirm()
-        row = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
-        line = json.dumps(row | {"seconds": round(self.seconds, 3)}) + "\n"
-        self._lines.append(line)
-        with self.folder.metrics_file.open("a") as file:
-            file.write(line)
-        print(line, end="", flush=True)
+        """Add a line to the metrics and the log. A loss that is not finite ends the run."""
+        self.record(**metrics)
+        self._say(self._lines[-1].rstrip())
         for name, value in metrics.items():
             if name.endswith("loss") and not math.isfinite(value):
                 raise DivergedError(f"{name} became {value}")
+
+    def record(self, **row: float | str) -> None:
+        """Add a line to metrics.jsonl, whatever its values."""
+        self._lease.confirm()
+        line = json.dumps(finite(row | {"seconds": round(self.seconds, 3)})) + "\n"
+        self._lines.append(line)
+        with self.folder.metrics_file.open("a") as file:
+            file.write(line)
+
+    def note(self, **facts: Any) -> None:
+        """Store what holds for the whole run, as facts.json."""
+        self._lease.confirm()
+        write_json(self.folder.path / "facts.json", finite(facts))
+
+    def weights_of(self, parent: RunConfig, checkpoint: str) -> Any:
+        """A parent's checkpoint. If the parent diverged before it, this run has diverged too."""
+        folder = self.store.folder(parent)
+        if folder.status() == "diverged" and not folder.checkpoint(checkpoint).exists():
+            raise DivergedError(f"{parent.id} diverged before its checkpoint `{checkpoint}`")
+        return folder.load(checkpoint)
 
     def keep(self, name: str, content: Any) -> None:
         """Store tensors and plain values as checkpoints/<name>.pt."""
@@ -98,6 +116,10 @@ class Run:
         """Put the metrics safely on disk."""
         self._lease.confirm()
         write_text(self.folder.metrics_file, "".join(self._lines))
+
+    def _say(self, line: str) -> None:
+        with self.folder.log.open("a") as log:
+            print(line, file=log)
 
     def _save(self, step: int, parts: dict[str, Any]) -> None:
         self._lease.confirm()
@@ -119,7 +141,7 @@ class Run:
         self._lines = [state["metrics"]]
         self._started = time.monotonic() - state["seconds"]
         self.flush()
-        print(f"starting at step {state['step']} on {self.device}", flush=True)
+        self._say(f"starting at step {state['step']} on {self.device}")
         return int(state["step"])
 
     def _newest_state(self) -> Any:
@@ -128,6 +150,6 @@ class Run:
                 try:
                     return self.folder.load(name)
                 except UserError:
-                    print(f"{name}.pt is damaged; going back to before it", flush=True)
+                    self._say(f"{name}.pt is damaged; going back to before it")
                     self.folder.checkpoint(name).unlink()
         return None

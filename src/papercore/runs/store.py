@@ -16,6 +16,7 @@ class Store:
     def __init__(self, outputs: str | Path | None = None) -> None:
         self.outputs = outputs_folder(outputs)
         self.path = self.outputs / "runs"
+        self.cache = self.outputs / "cache"  # derived from data, and safe to delete
 
     def folder(self, config: RunConfig) -> RunFolder:
         return RunFolder(self.path / config.id)
@@ -42,6 +43,12 @@ class Store:
 
 def distinct(configs: Iterable[RunConfig]) -> list[RunConfig]:
     return list({config.id: config for config in configs}.values())
+
+
+def with_parents(configs: Iterable[RunConfig]) -> list[RunConfig]:
+    """The distinct configs, after the runs that they measure."""
+    configs = list(configs)
+    return distinct([*(parent for config in configs for parent in config.parents()), *configs])
 
 
 def _numbers(row: dict[str, object]) -> dict[str, object]:

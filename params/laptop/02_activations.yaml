@@ -1,0 +1,44 @@
+# Evidence on a CPU: Even Pairs with GELU and Mish, on the paper's model and data.
+#   papercore run 02 --profile laptop
+# 2 activations x 4 variants x 3 seeds = 24 runs; an estimated 100 minutes on 2 cores.
+profile: laptop
+figures: []
+outputs: null
+device: auto
+
+seeds: [153476998, 235510766, 205084180]
+tasks: [even_pairs]
+activations: [gelu, mish]
+variants: [{mask: full}, {mask: topk}, {mask: banded}, {mask: block}]
+
+d_model: null
+d_mlp: null
+n_layers: null
+n_heads: null
+dropout: null
+inv_temp: null
+optimizer: null
+lr: null
+lr_decay: null
+batch_size: null
+epochs: null
+n_train: null
+n_valid: null
+n_test: null
+seq_len: null
+by_task:
+  - {task: even_pairs, epochs: 60}
+  - {task: missing_duplicates, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 2, seq_len: 20, epochs: 150}
+  - {task: listops, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 3, seq_len: 60, epochs: 60}
+data_folder: null
+
+layouts: [compact]
+masks: []
+mask_size: 5
+metric: null
+split: null
+x_axis: epoch
+log_y: null
+band: true
+legend: true
+share_axes: true

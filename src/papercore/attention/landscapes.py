@@ -1,0 +1,84 @@
+"""The grids that landscape runs have measured, with the models they belong to."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from papercore.attention.measurements import LandscapeConfig
+from papercore.attention.variants import measured_on, task_title, variant_of
+from papercore.landscape.grid import Grid, read_grid
+from papercore.report.statistics import Bounds
+from papercore.runs.store import Store
+
+if TYPE_CHECKING:
+    from papercore.landscape.explorer import Explorer
+
+
+@dataclass(frozen=True)
+class Landscapes:
+    store: Store
+    configs: list[LandscapeConfig]  # one patch of each grid
+    grids: list[Grid]
+
+    @staticmethod
+    def read(store: Store, configs: Sequence[LandscapeConfig]) -> "Landscapes":
+        """Each grid at the finest level that has finished. One with no such level is left out."""
+        by_grid: dict[str, list[LandscapeConfig]] = {}
+        for config in configs:
+            by_grid.setdefault(config.model_dump_json(exclude={"level", "number"}), []).append(
+                config
+            )
+        found = Landscapes(store, [], [])
+        for patches in by_grid.values():
+            first, variant = patches[0], variant_of(patches[0].parent)
+            principal = first.directions == "principal"
+            grid = read_grid(
+                [(patch.level, store.folder(patch)) for patch in patches],
+                first.extent,
+                variant=variant.label,
+                colour=variant.look["color"],
+                task=task_title(first.parent.task),
+                plane="principal components" if principal else f"seed {first.direction_seed}",
+                step=first.epoch(store),
+            )
+            if grid:
+                found.configs.append(first)
+                found.grids.append(grid)
+        return found
+
+    def __len__(self) -> int:
+        return len(self.grids)
+
+    @property
+    def scale(self) -> str:
+        sizes = "/".join(str(size) for size in sorted({grid.size for grid in self.grids}))
+        return f"{measured_on(self.configs)} · {sizes} points a side"
+
+    def roughness_ratios(self, radius: float, percentile: float) -> dict[int, Bounds]:
+        """For each seed, the Lipschitz estimate of full over top-5. Diverged counts as worst."""
+        estimates: dict[int, dict[str, Bounds]] = {}
+        for config, grid in zip(self.configs, self.grids, strict=True):
+            value = float(grid.lipschitz(radius, percentile)[0, 0])
+            if np.isnan(grid.centre):
+                estimate = Bounds.exact(math.inf)
+            elif grid.extent < radius or math.isnan(value):  # the grid does not tell
+                estimate = Bounds(0, math.inf)
+            else:
+                estimate = Bounds.exact(value)
+            estimates.setdefault(config.parent.seed, {})[grid.variant] = estimate
+        pairs = {seed: e for seed, e in estimates.items() if {"full", "top-5"} <= set(e)}
+        return {seed: pair["full"] / pair["top-5"] for seed, pair in pairs.items()}
+
+    def explorer(self, caption: str = "") -> "Explorer":
+        from papercore.landscape.explorer import Explorer
+
+        curves = {}
+        for config, grid in zip(self.configs, self.grids, strict=True):
+            if (grid.task, grid.variant) not in curves:
+                rows = self.store.folder(config.parent).metrics()
+                columns = ("epoch", "train_loss", "train_acc")
+                curves[grid.task, grid.variant] = [[row[name] for row in rows] for name in columns]
+        return Explorer(self.grids, curves=curves, unit="epoch", caption=caption)

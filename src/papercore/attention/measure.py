@@ -1,0 +1,129 @@
+"""The work of the measurement runs."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from papercore.attention.draws import keys_for
+from papercore.attention.measurements import (
+    PERCENTILES,
+    LandscapeConfig,
+    StatisticsConfig,
+    checkpoints,
+)
+from papercore.attention.model import Attention, Block, Encoder
+from papercore.attention.train import evaluate, examples_per_pass, load_splits
+from papercore.data.files import atomic
+from papercore.landscape.directions import principal_plane, random_plane
+from papercore.landscape.measure import Checkpoints, fill_patch, probing
+from papercore.runs.run import Run
+
+MIN_SEPARATION = 1e-9
+
+
+def _subject(
+    config: LandscapeConfig | StatisticsConfig, run: Run
+) -> tuple[Encoder, Tensor, Tensor]:
+    """The parent's model at the checkpoint, and the training examples to measure it on."""
+    model = config.parent.restore(run.weights_of(config.parent, config.checkpoint))
+    model.to(run.device).eval()
+    tokens, labels = load_splits(config.parent, model, run.store.cache)["train"]
+    return model, tokens[: config.n_examples], labels[: config.n_examples]
+
+
+def landscape_patch(config: LandscapeConfig, run: Run) -> None:
+    model, tokens, labels = _subject(config, run)
+    keys = keys_for(config.parent.seed, count=len(labels)).to(run.device)  # the same at each point
+    path: Checkpoints | None = None
+    if config.directions == "principal":
+        kept = checkpoints(config.parent)
+        path = {epoch: run.weights_of(config.parent, name) for epoch, name in kept.items()}
+        plane = principal_plane(model, list(path.values()))
+    else:
+        plane = random_plane(model, config.direction_seed, config.directions)
+    with probing(model, lambda moved: evaluate(moved, tokens, labels, keys), plane) as probe:
+        fill_patch(run, probe, config.level, config.number, config.extent, path)
+
+
+@torch.no_grad()
+def attention_statistics(config: StatisticsConfig, run: Run) -> None:
+    model, tokens, labels = _subject(config, run)
+    k, pooled = model.mask.size, dict[str, list[Tensor]]()
+    for _ in run.steps(1):
+        for batch in tokens.split(examples_per_pass(model, tokens)):
+            for scores in all_scores(model, batch):
+                for name, values in score_statistics(scores, k).items():
+                    pooled.setdefault(name, []).append(values.flatten().cpu())
+        for name, parts in pooled.items():
+            pool = torch.cat(parts).double().numpy()
+            for percentile in PERCENTILES:  # for the separation, the worst cases are the small ones
+                value = np.percentile(
+                    pool, 100 - percentile if name == "separation" else percentile
+                )
+                run.record(quantity=name, percentile=percentile, value=float(value))
+        for number, block in enumerate(model.blocks, 1):
+            assert isinstance(block, Block)
+            for name, norm in spectral_norms(block).items():
+                run.record(quantity=name, block=number, value=norm)
+    weights = torch.stack([allowed_weights(s, k)[0].mean(0) for s in all_scores(model, tokens[:1])])
+    run.note(tokens=tokens[0].tolist(), label=int(labels[0]))
+    with atomic(run.folder.path / "focus.npz") as file:
+        np.savez_compressed(file, weights=weights.half().cpu().numpy())  # [block, query, key]
+
+
+def all_scores(model: Encoder, tokens: Tensor) -> Iterator[Tensor]:
+    """Each block's scores before the mask: [example, head, query, key]."""
+    seen: list[tuple[Attention, Tensor]] = []
+    hooks = [
+        module.register_forward_pre_hook(lambda module, inputs: seen.append((module, inputs[0])))
+        for module in model.modules()
+        if isinstance(module, Attention)
+    ]
+    model(tokens)
+    for hook in hooks:
+        hook.remove()
+    return (module.scores(x) for module, x in seen)
+
+
+def allowed_weights(scores: Tensor, k: int) -> Tensor:
+    """Attention weights under top-k, or under full attention for k = 0."""
+    kept, keys = scores.topk(k or scores.shape[-1])
+    return torch.zeros_like(scores).scatter_(-1, keys, kept.softmax(-1))
+
+
+def score_statistics(scores: Tensor, k: int) -> dict[str, Tensor]:
+    """Each query's dispersion; under top-k also its separation, and each key's sink ratio."""
+    if not k:
+        return {"dispersion": scores.amax(-1) - scores.amin(-1)}
+    top, keys = torch.nn.functional.pad(scores, (0, 1), value=-math.inf).topk(k + 1)
+    kept = torch.zeros_like(scores).scatter_(-1, keys[..., :k], 1.0)
+    return {
+        "dispersion": top[..., 0] - top[..., k - 1],
+        "separation": (top[..., k - 1] - top[..., k]).clamp(min=MIN_SEPARATION),
+        "sink_ratio": kept.sum(-2).double() / k,
+    }
+
+
+def spectral_norms(block: Block) -> dict[str, float]:
+    """Of V, the two MLP matrices and Q'K / sqrt(d), each bias as a column; the largest head's."""
+
+    def matrix(layer: nn.Linear, heads: int = 1) -> Tensor:
+        return torch.cat([layer.weight, layer.bias[:, None]], 1).view(
+            heads, -1, layer.in_features + 1
+        )
+
+    attention = block.attention
+    query, key, value = (
+        matrix(layer, attention.heads)
+        for layer in (attention.query, attention.key, attention.value)
+    )
+    matrices = {
+        "norm_query_key": query.mT @ key / math.sqrt(query.shape[1]),
+        "norm_value": value,
+        "norm_mlp_in": matrix(block.expand),
+        "norm_mlp_out": matrix(block.project),
+    }
+    return {name: float(torch.linalg.matrix_norm(m, 2).max()) for name, m in matrices.items()}

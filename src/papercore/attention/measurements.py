@@ -1,0 +1,120 @@
+"""Runs that measure a trained model: a patch of its landscape, or its attention statistics."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from papercore.attention.config import AttentionConfig, Count
+from papercore.data.settings import Number, Seed, Whole, one_of
+from papercore.landscape.patches import GridSize, point_count
+from papercore.runs.config import Measurement
+from papercore.runs.store import Store
+
+if TYPE_CHECKING:
+    from papercore.attention.landscapes import Landscapes
+    from papercore.attention.statistics import Statistics
+
+PERCENTILES = [75, 90, 95, 100]  # of Table 6
+
+Checkpoint = Annotated[str, AfterValidator(lambda name: name.strip().lower())]
+Extent = Annotated[Number, Field(gt=0, le=1000)]
+
+
+def checkpoints(config: AttentionConfig) -> dict[int, str]:
+    """The weights that a run keeps, by epoch.
+
+    >>> checkpoints(AttentionConfig(epochs=4))
+    {0: 'epoch-0', 1: 'epoch-1', 2: 'epoch-2', 4: 'last'}
+    """
+    early = [0] + [2**power for power in range((config.epochs - 1).bit_length())]
+    return {epoch: f"epoch-{epoch}" for epoch in early} | {config.epochs: "last"}
+
+
+class _OfAttention(Measurement):
+    study: Annotated[str, one_of("attention")] = "attention"
+    parent: AttentionConfig
+    checkpoint: Checkpoint = "last"
+    n_examples: Count | None = None  # the first of the training set; `None` for all
+
+    @model_validator(mode="after")
+    def _check_against_the_parent(self) -> Self:
+        kept = [*checkpoints(self.parent).values(), "best"]
+        if self.checkpoint not in kept:
+            raise ValueError(f"`checkpoint` is {self.checkpoint!r}; choose from {', '.join(kept)}")
+        if self.parent.n_train and (self.n_examples or 0) > self.parent.n_train:
+            raise ValueError(
+                f"`n_examples` is {self.n_examples}, but the runs train on {self.parent.n_train}; "
+                "lower it, or set it to None for all"
+            )
+        return self
+
+    def epoch(self, store: Store) -> int:
+        if self.checkpoint == "best":
+            rows = store.folder(self.parent).metrics()
+            return int(max(rows, key=lambda row: row["valid_acc"])["epoch"]) if rows else 0
+        number = re.search(r"\d+", self.checkpoint)
+        return int(number[0]) if number else self.parent.epochs
+
+    def _pass_cost(self) -> float:
+        return self.parent.pass_cost(self.n_examples or self.parent.examples) + 1e-3
+
+
+class LandscapeConfig(_OfAttention):
+    """One patch of a grid: see `papercore.landscape.patches`."""
+
+    runner: ClassVar[str] = "papercore.attention.measure:landscape_patch"
+
+    kind: Annotated[str, one_of("landscape")] = "landscape"
+    directions: Annotated[str, one_of("tensor", "filter", "principal")] = "tensor"
+    direction_seed: Seed = 11111
+    extent: Extent = 1.0
+    level: GridSize
+    number: Annotated[Whole, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _check_patch(self) -> Self:
+        if point_count(self.level, self.number) < 1:
+            raise ValueError(f"`number`: level {self.level} has no patch {self.number}; lower it")
+        if self.directions == "principal" and self.parent.epochs < 2:
+            raise ValueError("a principal plane needs 3 checkpoints; raise `epochs` to 2")
+        return self
+
+    def slug(self) -> str:
+        return f"{self.parent.slug()}-grid{self.level}"
+
+    def cost(self) -> float:
+        return point_count(self.level, self.number) * self._pass_cost()
+
+    @classmethod
+    def collect(cls, store: Store, configs: Sequence[Any]) -> "Landscapes":
+        from papercore.attention.landscapes import Landscapes
+
+        return Landscapes.read(store, configs)
+
+
+class StatisticsConfig(_OfAttention):
+    """Dispersion, separation, sinks and spectral norms, and the weights on one example."""
+
+    runner: ClassVar[str] = "papercore.attention.measure:attention_statistics"
+
+    kind: Annotated[str, one_of("statistics")] = "statistics"
+
+    @model_validator(mode="after")
+    def _check_mask(self) -> Self:
+        if self.parent.mask not in ("full", "topk"):
+            raise ValueError(f"the statistics are for `mask` full and topk, not {self.parent.mask}")
+        return self
+
+    def slug(self) -> str:
+        return f"{self.parent.slug()}-statistics"
+
+    def cost(self) -> float:
+        return 4 * self._pass_cost() + 0.2
+
+    @classmethod
+    def collect(cls, store: Store, configs: Sequence[Any]) -> "Statistics":
+        from papercore.attention.statistics import Statistics
+
+        return Statistics.read(store, configs)

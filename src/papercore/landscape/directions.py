@@ -1,0 +1,98 @@
+"""Planes through a model's weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from papercore.errors import UserError, suggest
+
+PATH_REACH = 0.85  # how far out on [-1, 1] a training path goes
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """Two directions, each a flat tensor in the order of `model.parameters()`."""
+
+    x: Tensor
+    y: Tensor
+
+
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """One vector on the CPU, in at least single precision."""
+    if not tensors:
+        raise UserError("the model has no parameters; pass an nn.Module with weights")
+    flat = torch.cat([tensor.detach().cpu().flatten() for tensor in tensors])
+    return flat.to(torch.promote_types(flat.dtype, torch.float32))
+
+
+def weights_in(state: Mapping[str, Tensor], model: nn.Module) -> Tensor:
+    """The parameters in a state dict of `model`, flattened. Tied ones count once."""
+    for name, parameter in model.named_parameters():
+        if (
+            not isinstance(state, Mapping)
+            or getattr(state.get(name), "shape", 0) != parameter.shape
+        ):
+            raise UserError(f"`path` must hold state dicts of this model, but one lacks `{name}`")
+    return flatten([state[name] for name, _ in model.named_parameters()])
+
+
+def random_plane(model: nn.Module, seed: int = 11111, normalise: str = "filter") -> Plane:
+    """Two Gaussian directions, scaled to the weights.
+
+    `tensor` gives each tensor the norm of its parameter, biases included (Ram et al.). `filter`
+    does so for each row, filter or embedding, and leaves out parameters of one dimension, such as
+    biases and gains (Li et al., 2018). They are drawn on the CPU, so devices agree.
+    """
+    if normalise not in ("filter", "tensor"):
+        hint = suggest(str(normalise), ["filter", "tensor"])
+        raise UserError(f"`directions`: {normalise!r} is unknown; {hint}")
+    generator = torch.Generator().manual_seed(seed)
+
+    def scaled(parameter: Tensor) -> Tensor:
+        rows = len(parameter) if normalise == "filter" and parameter.dim() > 1 else 1
+        weights = flatten([parameter]).view(rows, -1)
+        noise = torch.randn(weights.shape, generator=generator).to(weights.dtype)
+        noise *= weights.norm(dim=1, keepdim=True) / noise.norm(dim=1, keepdim=True)
+        return noise * (normalise == "tensor" or parameter.dim() > 1)
+
+    x, y = (flatten([scaled(parameter) for parameter in model.parameters()]) for _ in range(2))
+    if normalise == "filter" and not x.any():
+        raise UserError("the model has no weight matrix to move; use directions='tensor'")
+    return Plane(x, y)
+
+
+def principal_plane(model: nn.Module, path: Sequence[Mapping[str, Tensor]]) -> Plane:
+    """The first two principal components of `path`, a sequence of state dicts.
+
+    Each is scaled so that the path, seen from the model's present weights, just fits in [-1, 1].
+    """
+    if len(path) < 3:
+        raise UserError(f"`path` needs at least 3 checkpoints to span a plane, not {len(path)}")
+    origin = flatten(list(model.parameters()))
+    offsets = torch.stack([weights_in(state, model) for state in path]).double() - origin
+    if not offsets.isfinite().all():
+        raise UserError("`path` has weights that are not finite; leave out those checkpoints")
+    _, strengths, components = torch.linalg.svd(offsets - offsets.mean(0), full_matrices=False)
+    if len(strengths) < 2 or not strengths[1] > 1e-9 * strengths[0]:
+        raise UserError(
+            "`path` does not span a plane. `state_dict()` shares the live weights: "
+            "save `copy.deepcopy(model.state_dict())` at each checkpoint"
+        )
+    along = offsets @ components[:2].T  # [checkpoint, 2]
+    farthest = along.gather(0, along.abs().argmax(0, keepdim=True))[0]
+    x, y = (components[:2] * -farthest[:, None] / PATH_REACH).to(origin.dtype)
+    return Plane(x, y)
+
+
+def project(plane: Plane, offsets: Tensor) -> tuple[Tensor, Tensor, float]:
+    """Coordinates [n, 2] of `offsets` on the plane, distances from it, and variance explained."""
+    basis, offsets = torch.stack([plane.x, plane.y]).double(), offsets.double()
+    coordinates = torch.linalg.solve(basis @ basis.T, basis @ offsets.T).T
+    inside = coordinates @ basis
+    return (
+        coordinates,
+        (offsets - inside).norm(dim=1),
+        float(inside.var(0).sum() / offsets.var(0).sum()),
+    )

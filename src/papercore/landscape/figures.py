@@ -1,0 +1,190 @@
+"""Still pictures of grids."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator, NullLocator
+
+from papercore.errors import UserError, suggest
+from papercore.landscape.grid import Floats, Grid
+from papercore.report import layout
+from papercore.report.style import CYCLE, style
+
+MISSING = "#cccccc"
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1, 1, 1)))
+
+
+def value_range(arrays: Sequence[Floats]) -> tuple[float, float, bool]:
+    """The lowest and highest value, and whether a log scale suits them."""
+    values = np.concatenate([array[np.isfinite(array)] for array in arrays])
+    if not values.size or values.min() == values.max():
+        middle = float(values[0]) if values.size else 0.0
+        return middle - 0.5, middle + 0.5, False
+    if values.min() < 0:
+        return float(values.min()), float(values.max()), False
+    high = float(values.max())
+    low = max(float(values[values > 0].min()), high * 1e-8)  # an exact zero takes the lowest colour
+    return (low, high, True) if low < high else (0.0, high, False)
+
+
+def colour_scale(grids: Sequence[Grid]) -> Normalize:
+    low, high, log = value_range([grid.loss for grid in grids])
+    return (LogNorm if log else Normalize)(low, high)
+
+
+def draw_grid(axes: Axes, grid: Grid, kind: str, scale: Normalize, levels: int = 100) -> None:
+    """x runs to the right and y upwards. Missing cells are grey."""
+    axis, loss = grid.axis, np.ma.masked_invalid(np.clip(grid.loss, scale.vmin, scale.vmax))
+    axes.grid(False)
+    axes.spines[:].set_visible(True)
+    holes = colormaps["viridis"].with_extremes(bad=MISSING)
+    edge = grid.extent * (1 + (kind == "heatmap") / (grid.size - 1))
+    half_cell = grid.extent * (1 + 1 / (grid.size - 1))
+    picture: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "none"}
+    picture["extent"] = (-half_cell, half_cell) * 2
+    if kind == "heatmap":
+        axes.imshow(loss, cmap=holes, norm=scale, **picture)
+    elif kind == "contours":
+        heights = scale.inverse(np.linspace(0, 1, levels))
+        if loss.count() < loss.size:
+            gaps = np.where(np.isnan(grid.loss), 0.8, np.nan)
+            axes.imshow(gaps, cmap="gray", vmin=0, vmax=1, **picture)
+        if loss.count():
+            axes.contour(axis, axis, loss, heights, cmap="viridis", norm=scale, linewidths=0.5)
+    else:
+        raise UserError(f"`kind`: {kind!r} is unknown; {suggest(kind, ['contours', 'heatmap'])}")
+    halo = [withStroke(linewidth=2.4, foreground="white")]
+    if grid.path:
+        axes.plot(grid.path.x, grid.path.y, "o-", color="black", ms=2.5, lw=1, path_effects=halo)
+    axes.plot(0, 0, "+", color="black", mew=0.9, ms=5, path_effects=halo)
+    ticks = [-grid.extent, 0, grid.extent]
+    axes.set(xlim=(-edge, edge), ylim=(-edge, edge), xticks=ticks, yticks=ticks)
+    for side in (axes.xaxis, axes.yaxis):
+        side.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
+
+
+def colour_bar(beside: Sequence[Axes], scale: Normalize, label: str = "Loss") -> None:
+    figure = beside[0].figure
+    assert isinstance(figure, Figure)
+    boxes, inch = [axes.get_position() for axes in beside], 1 / figure.get_figwidth()
+    low, high = min(box.y0 for box in boxes), max(box.y1 for box in boxes)
+    place = (max(box.x1 for box in boxes) + 0.07 * inch, low, 0.09 * inch, high - low)
+    bar = figure.colorbar(ScalarMappable(scale, "viridis"), cax=figure.add_axes(place), label=label)
+    bar.ax.grid(False)
+    bar.ax.yaxis.set_minor_locator(NullLocator())
+    if (
+        isinstance(scale, LogNorm) and scale.vmin and scale.vmax and scale.vmax < 30 * scale.vmin
+    ):  # too few powers of ten
+        bar.ax.yaxis.set_major_locator(MaxNLocator(5))
+        bar.ax.yaxis.set_major_formatter("{x:.4g}")
+
+
+def draw_lipschitz(
+    axes: Axes, grids: Sequence[Grid], percentiles: Sequence[float], below: float, per_weight: bool
+) -> pd.DataFrame:
+    """Each percentile against the radius, in steps of 0.01 of the extent. Returns the numbers."""
+    rows = []
+    for number, grid in enumerate(grids):
+        radii = np.arange(1, 101) / 100 * grid.extent
+        radii = radii[: max(1, int((radii < below).sum()))]
+        values = grid.lipschitz(radii, percentiles, per_weight)
+        for rank, percentile in enumerate(sorted(percentiles, reverse=True)):
+            curve = values[:, list(percentiles).index(percentile)]
+            axes.plot(
+                radii,
+                curve,
+                color=grid.colour or CYCLE[number % len(CYCLE)],
+                linestyle=_DASHES[rank % len(_DASHES)],
+                marker="o" if number % 2 else "",
+                markevery=12,
+                ms=3,
+                label=f"{grid.variant}, percentile {percentile:g}",
+            )
+            distance = "weights" if per_weight else "grid"
+            about = {"variant": grid.variant, "distance": distance, "percentile": percentile}
+            rows.append(pd.DataFrame(about | {"radius": radii, "lipschitz": curve}))
+    return pd.concat(rows)
+
+
+def cells(grid: Grid) -> pd.DataFrame:
+    """A row for each point of the grid."""
+    x, y = (part.ravel() for part in np.meshgrid(grid.axis.round(12), grid.axis.round(12)))
+    accuracy = np.nan if grid.accuracy is None else grid.accuracy.ravel()
+    about = {"variant": grid.variant, "plane": grid.plane, "step": grid.step}
+    return pd.DataFrame(about | {"x": x, "y": y, "loss": grid.loss.ravel(), "acc": accuracy})
+
+
+@style()
+def plot(
+    grids: Grid | Sequence[Grid],
+    kind: str = "contours",
+    *,
+    levels: int = 100,
+    shared_scale: bool = True,
+    heading: str = "",
+    label: str = "Loss",
+) -> Figure:
+    """Grids side by side, as `contours` or as a `heatmap`."""
+    grids = [grids] if isinstance(grids, Grid) else list(grids)
+    figure, panels = layout.panels(
+        len(grids),
+        columns=4 if shared_scale else 2,
+        size=(2.2, 2.2),
+        gap=0.3 if shared_scale else 1.1,
+        shared=False,
+        heading=heading,
+        xlabel="First direction",
+        ylabel="Second direction",
+        right=0.85,
+    )
+    for axes, grid in zip(panels, grids, strict=True):
+        scale = colour_scale(grids if shared_scale else [grid])
+        draw_grid(axes, grid, kind, scale, levels)
+        explained = f", {grid.path.explained:.0%} of the variance" if grid.path else ""
+        step = f", step {grid.step:g}" if len({each.step for each in grids}) > 1 else ""
+        empty = " (diverged)" if np.isnan(grid.loss).all() else ""
+        axes.set_title(f"{grid.variant}{step}{explained}{empty}", parse_math=False)
+        if not shared_scale or axes is panels[-1]:
+            colour_bar(
+                panels if shared_scale else [axes], scale, label if axes is panels[-1] else ""
+            )
+    return figure
+
+
+@style()
+def filmstrip(
+    grids: Sequence[Grid], heading: str = "", unit: str = "step", label: str = "Loss"
+) -> Figure:
+    """Heat maps on one scale: a row for each variant, and a column for each step."""
+    variants = list(dict.fromkeys(grid.variant for grid in grids))
+    steps = sorted({grid.step for grid in grids})
+    figure, panels = layout.panels(
+        len(variants) * len(steps),
+        columns=len(steps),
+        size=(0.95, 0.95),
+        gap=0.06,
+        down=0.06,
+        shared=False,
+        heading=heading,
+        right=0.85,
+    )
+    scale = colour_scale(grids)
+    for grid in grids:
+        axes = panels[variants.index(grid.variant) * len(steps) + steps.index(grid.step)]
+        draw_grid(axes, grid, "heatmap", scale)
+    for index, axes in enumerate(panels):
+        row, column = divmod(index, len(steps))
+        axes.set(xticks=[], yticks=[])
+        axes.set_title("" if row else f"{unit} {steps[column]:g}", parse_math=False)
+        axes.set_ylabel("" if column else variants[row], parse_math=False)
+        axes.yaxis.set_label_coords(-0.06, 0.5)
+    colour_bar(panels, scale, label)
+    return figure

@@ -1,0 +1,146 @@
+"""A measured landscape, and its Lipschitz estimate."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from papercore.errors import UserError
+from papercore.landscape.patches import FINEST, coarser
+from papercore.runs.folder import RunFolder
+
+Floats = NDArray[np.float64]
+PERCENTILES = (50, 75, 95, 99)
+
+
+@dataclass(frozen=True)
+class TrainingPath:
+    """Checkpoints projected on a plane. They lie off it, so each has a loss of its own."""
+
+    steps: Sequence[float]
+    x: Sequence[float]
+    y: Sequence[float]
+    distance: Sequence[float]  # from the plane, in the norm of the weights
+    loss: Sequence[float]
+    accuracy: Sequence[float] | None
+    explained: float  # the plane's share of the path's variance
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The loss on a square of [-extent, extent]^2, as `loss[row, column]` with y rising by row.
+
+    A cell that is not finite is missing. The labels place the grid in the explorer: variants
+    stand side by side, steps follow each other, and tasks and planes are chosen from menus.
+    """
+
+    loss: Floats
+    accuracy: Floats | None = None
+    extent: float = 1.0
+    norms: tuple[float, float] = (1.0, 1.0)  # of the two directions
+    path: TrainingPath | None = None
+    variant: str = "model"
+    task: str = ""
+    plane: str = ""
+    step: float = 0
+    colour: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "loss", _square(self.loss, "loss"))
+        if self.accuracy is not None:
+            object.__setattr__(self, "accuracy", _square(self.accuracy, "accuracy"))
+            if np.shape(self.accuracy) != self.loss.shape:
+                raise UserError(f"`accuracy` must have the shape of `loss`, {self.loss.shape}")
+        if not 0 < self.extent < np.inf:
+            raise UserError(f"`extent` must be a positive number, not {self.extent}")
+
+    def __repr__(self) -> str:
+        return (
+            f"<Grid of {self.variant}: {self.size} x {self.size}, {self.centre:.4g} at the centre>"
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.loss)
+
+    @property
+    def axis(self) -> Floats:
+        """The coordinates of the columns, and of the rows."""
+        return (2 * np.arange(self.size) / (self.size - 1) - 1) * self.extent
+
+    @property
+    def centre(self) -> float:
+        middle = slice((self.size - 1) // 2, self.size // 2 + 1)
+        return float(self.loss[middle, middle].mean())
+
+    def lipschitz(
+        self, radii: ArrayLike, percentiles: ArrayLike = PERCENTILES, per_weight: bool = False
+    ) -> Floats:
+        """Percentiles of |difference| / distance between neighbours within [-r, r]^2.
+
+        Returns [radius, percentile], NaN where the square holds no pair of measured cells. The
+        distance is in grid coordinates, or with `per_weight` in the norm of the weights.
+        """
+        reach, step = np.abs(self.axis), 2 * self.extent / (self.size - 1)
+        pair_reach = np.maximum(reach[:, None], np.maximum(reach[:-1], reach[1:])).ravel()
+        norms = self.norms if per_weight else (1.0, 1.0)
+        sides = zip((self.loss, self.loss.T), norms, strict=True)
+        slopes = np.stack([np.abs(np.diff(side)).ravel() / (step * norm) for side, norm in sides])
+        rows = []
+        for radius in np.atleast_1d(np.asarray(radii, dtype=float)):
+            within = slopes[:, pair_reach <= radius + 1e-9 * step]
+            within = within[np.isfinite(within)]
+            rows.append(
+                np.percentile(within if within.size else [np.nan], np.atleast_1d(percentiles))
+            )
+        return np.array(rows)
+
+
+def _square(values: Any, name: str) -> Floats:
+    try:
+        array = np.array(values.tolist() if hasattr(values, "detach") else values, dtype=float)
+    except (TypeError, ValueError):
+        raise UserError(f"`{name}` must be a square array of numbers") from None
+    if array.ndim != 2 or array.shape[0] != array.shape[1] or not 2 <= len(array) <= FINEST:
+        raise UserError(
+            f"`{name}` must be a square array of 2 to {FINEST} points a side, not {array.shape}"
+        )
+    array[~np.isfinite(array)] = np.nan
+    return array
+
+
+def read_grid(
+    patches: Iterable[tuple[int, RunFolder]], extent: float, **labels: Any
+) -> Grid | None:
+    """The finest level whose patches, given as (level, folder), have all finished; if any has."""
+    by_level: dict[int, list[RunFolder]] = {}
+    for level, folder in patches:
+        by_level.setdefault(level, []).append(folder)
+    values = None  # [loss or accuracy, row, column]
+    for level, folders in sorted(by_level.items()):
+        if not all(folder.is_finished() for folder in folders):
+            break
+        finer = np.full((2, level, level), np.nan)
+        if coarser(level):
+            finer[:, ::2, ::2] = values
+        for point in (point for folder in folders for point in folder.metrics()):
+            finer[:, point["row"], point["column"]] = point["loss"], point.get("acc")
+        values = finer
+    if values is None:
+        return None
+    return make_grid(values, extent, by_level[min(by_level)][0].facts(), **labels)
+
+
+def make_grid(values: Floats, extent: float, facts: dict[str, Any], **labels: Any) -> Grid:
+    """From [loss or accuracy, row, column], and what `measure.describe` said of the plane."""
+    path = facts.get("path")
+    return Grid(
+        values[0],
+        None if np.isnan(values[1]).all() else values[1],
+        extent,
+        tuple(np.array(facts.get("norms", (1, 1)), dtype=float).tolist()),
+        path and TrainingPath(**path),
+        **labels,
+    )

@@ -1,0 +1,84 @@
+// Scales, text and sampling that the panels and the charts share.
+// A box is {x, y, w, h} in canvas units. A place on a plane is [u, v], each in [-1, 1].
+
+const WIDTH = 960;
+const MISSING = [128, 128, 128, 90];
+
+const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+const known = (value) => Number.isFinite(value); // false for JSON's null too
+
+function number(value) {
+  if (!known(value)) return "missing";
+  const size = Math.abs(value);
+  const plain = size === 0 || (size >= 1e-3 && size < 1e5);
+  const text = plain ? String(Number(value.toPrecision(3))) : value.toExponential(1).replace(".0e", "e");
+  return text.replaceAll("-", "−").replace("+", "");
+}
+
+/** Maps values to shares of [0, 1], linearly or by their logarithm, and offers round ticks. */
+function makeScale(low, high, log) {
+  const warp = log ? (value) => Math.log(Math.max(value, low)) : (value) => value;
+  const start = warp(low);
+  const span = warp(high) - start || 1;
+  const share = (value) => clamp((warp(value) - start) / span, 0, 1);
+  function ticks() {
+    const found = [];
+    if (log && high > 30 * low) {
+      const stride = Math.ceil(Math.log10(high / low) / 5);
+      for (let p = Math.ceil(Math.log10(low)); 10 ** p <= high; p += stride) found.push(10 ** p);
+      return found;
+    }
+    const rough = (high - low || 1) / 5;
+    const power = 10 ** Math.floor(Math.log10(rough));
+    const stride = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+    for (let i = Math.ceil(low / stride); i * stride <= high + 1e-9 * stride && found.length < 9; i++) {
+      found.push(i * stride);
+    }
+    return found;
+  }
+  return { share, ticks };
+}
+
+/** The value at a place, interpolated between the four cells around it. */
+function sample(values, size, [u, v]) {
+  const [x, y] = [u, v].map((t) => ((clamp(t, -1, 1) + 1) / 2) * (size - 1));
+  const [column, row] = [x, y].map((t) => Math.min(Math.floor(t), size - 2));
+  const mix = (a, b, t) => (t < 1e-6 ? a : t > 1 - 1e-6 ? b : a + (b - a) * t);
+  const along = (at) => mix(values[at], values[at + 1], x - column);
+  return mix(along(row * size + column), along((row + 1) * size + column), y - row);
+}
+
+/** Drawing helpers for one frame. `ink` is the host's text colour, so both themes work. */
+function makePen(context, ink) {
+  function text(string, x, y, { align = "left", size = 12, bold, colour = ink, faint, max } = {}) {
+    context.font = `${bold ? "600 " : ""}${size}px system-ui, sans-serif`;
+    Object.assign(context, { textAlign: align, textBaseline: "middle", fillStyle: colour });
+    context.globalAlpha = faint ? 0.72 : 1;
+    context.fillText(string, x, y, max);
+    context.globalAlpha = 1;
+  }
+  /** A line through points, with a gap wherever one is missing. */
+  function line(points, { colour = ink, width = 1, dash = [], alpha = 1, halo } = {}) {
+    if (halo) line(points, { colour: halo, width: width + 2, alpha: 0.55 });
+    context.beginPath();
+    let down = false;
+    for (const [x, y] of points) {
+      if (known(x) && known(y)) context[down ? "lineTo" : "moveTo"](x, y);
+      down = known(x) && known(y);
+    }
+    Object.assign(context, { strokeStyle: colour, lineWidth: width, globalAlpha: alpha, lineJoin: "round" });
+    context.setLineDash(dash);
+    context.stroke();
+    context.setLineDash([]);
+    context.globalAlpha = 1;
+  }
+  function dot([x, y], radius, fill, edge = "#000") {
+    if (!known(x) || !known(y)) return;
+    context.beginPath();
+    context.arc(x, y, radius, 0, 2 * Math.PI);
+    Object.assign(context, { fillStyle: fill, strokeStyle: edge, lineWidth: 1 });
+    context.fill();
+    context.stroke();
+  }
+  return { context, ink, text, line, dot };
+}

@@ -1,0 +1,155 @@
+// One landscape, as contours, a heat map or a surface, with what is drawn on top of it.
+// A panel is {box, size, values, ...}. Each painter returns `toCanvas(place, value)`.
+
+const CONTOURS = 24;
+const MESH = 40; // cells a side: a finer surface would not turn smoothly
+
+const cellPlace = (size, column, row) => [column, row].map((i) => (2 * i) / (size - 1) - 1);
+
+function paintCells(pen, panel, scale, palette, smooth) {
+  const { box, size, values, scratch } = panel;
+  if (scratch.canvas.width !== size) scratch.canvas.width = scratch.canvas.height = size;
+  const image = scratch.createImageData(size, size);
+  const shares = new Float32Array(size * size);
+  for (let row = 0, at = 0; row < size; row++) {
+    for (let column = 0, out = (size - 1 - row) * size * 4; column < size; column++, at++, out += 4) {
+      const share = (shares[at] = scale.share(values[at]));
+      const colour = share >= 0 ? palette[Math.round(share * 255)] : MISSING;
+      image.data[out] = colour[0];
+      image.data[out + 1] = colour[1];
+      image.data[out + 2] = colour[2];
+      image.data[out + 3] = colour === MISSING ? MISSING[3] : 255;
+    }
+  }
+  scratch.putImageData(image, 0, 0);
+  pen.context.imageSmoothingEnabled = smooth;
+  // Half a cell is cut off all round, so that the box spans exactly [-1, 1].
+  pen.context.drawImage(scratch.canvas, 0.5, 0.5, size - 1, size - 1, box.x, box.y, box.w, box.h);
+  return shares;
+}
+
+const flat = ({ box }) => ([u, v]) => [box.x + ((u + 1) / 2) * box.w, box.y + ((1 - v) / 2) * box.h];
+
+function paintHeatMap(pen, panel, scale, palette) {
+  paintCells(pen, panel, scale, palette, false);
+  return flat(panel);
+}
+
+/** Marching squares: in each cell, join the points where a level crosses the edges. */
+function paintContours(pen, panel, scale, palette) {
+  const shares = paintCells(pen, panel, scale, palette, true);
+  const { box, size } = panel;
+  const [corners, cell, { context }] = [[[0, 0], [1, 0], [1, 1], [0, 1]], box.w / (size - 1), pen];
+  context.beginPath();
+  for (let row = 0; row < size - 1; row++) {
+    for (let column = 0; column < size - 1; column++) {
+      const at = row * size + column;
+      const heights = [shares[at], shares[at + 1], shares[at + size + 1], shares[at + size]];
+      const top = Math.max(...heights) * CONTOURS;
+      for (let level = Math.floor(Math.min(...heights) * CONTOURS) + 1; level < top; level++) {
+        let crossings = 0;
+        for (let edge = 0; edge < 4; edge++) {
+          const next = (edge + 1) % 4;
+          const [a, b] = [heights[edge] * CONTOURS - level, heights[next] * CONTOURS - level];
+          if (a < 0 === b < 0) continue;
+          const [x, y] = [0, 1].map((k) => corners[edge][k] + (a / (a - b)) * (corners[next][k] - corners[edge][k]));
+          context[crossings++ % 2 ? "lineTo" : "moveTo"](box.x + (column + x) * cell, box.y + box.h - (row + y) * cell);
+        }
+      }
+    }
+  }
+  Object.assign(context, { strokeStyle: "rgba(0, 0, 0, 0.38)", lineWidth: 0.8 });
+  context.stroke();
+  return flat(panel);
+}
+
+/** Shaded quadrilaterals, painted from back to front. */
+function paintSurface(pen, panel, scale, palette, { turn, tilt }) {
+  const { box, size, values } = panel;
+  const [cos, sin, reach, { context }] = [Math.cos(turn), Math.sin(turn), box.w / 2.9, pen];
+  function toCanvas([u, v], value = sample(values, size, [u, v])) {
+    const [across, away, up] = [u * cos - v * sin, u * sin + v * cos, 1.4 * (scale.share(value) - 0.5)];
+    const rise = 0.92 * (away * Math.sin(tilt) + up * Math.cos(tilt));
+    return [box.x + box.w / 2 + across * reach, box.y + box.h / 2 - rise * reach, away];
+  }
+  const cells = 2 * Math.ceil(Math.min(size - 1, MESH) / 2); // even, so the centre is a vertex
+  const mesh = [];
+  for (let row = 0; row <= cells; row++) {
+    for (let column = 0; column <= cells; column++) {
+      const place = cellPlace(cells + 1, column, row);
+      const value = sample(values, size, place);
+      mesh.push({ place, share: scale.share(value), point: toCanvas(place, value) });
+    }
+  }
+  const quads = [];
+  for (let row = 0; row < cells; row++) {
+    for (let at = row * (cells + 1); at < row * (cells + 1) + cells; at++) {
+      const quad = [mesh[at], mesh[at + 1], mesh[at + cells + 2], mesh[at + cells + 1]];
+      if (quad.every((corner) => corner.share >= 0)) quads.push(quad);
+    }
+  }
+  quads.sort((a, b) => b[0].point[2] - a[0].point[2]);
+  context.lineWidth = 0.6;
+  for (const quad of quads) {
+    const [a, b, c, d] = quad.map((corner) => corner.share);
+    const slope = ((b + c - a - d) * cos - (c + d - a - b) * sin) * cells * 0.35;
+    const light = 0.92 + (0.2 * slope) / Math.hypot(1, slope);
+    const colour = palette[Math.round(((a + b + c + d) / 4) * 255)];
+    context.fillStyle = `rgb(${colour.map((part) => Math.round(part * light))})`;
+    context.strokeStyle = `rgb(${colour.map((part) => Math.round(part * light * 0.8))})`;
+    context.beginPath();
+    for (const { point } of quad) context.lineTo(point[0], point[1]);
+    context.closePath();
+    context.fill();
+    context.stroke();
+  }
+  panel.vertices = quads.map((quad) => quad[0]);
+  return toCanvas;
+}
+
+/** The grid point under a point of the canvas, or null. */
+function placeAt(panel, [x, y]) {
+  const { box, size } = panel;
+  let place = [(2 * (x - box.x)) / box.w - 1, 1 - (2 * (y - box.y)) / box.h];
+  if (panel.vertices) {
+    const near = ({ point }) => Math.hypot(point[0] - x, point[1] - y) < box.w / 36;
+    place = panel.vertices.findLast(near)?.place; // the last one painted is in front
+  }
+  if (!place) return null;
+  return cellPlace(size, ...place.map((t) => Math.round(((clamp(t, -1, 1) + 1) / 2) * (size - 1))));
+}
+
+function between(from, to, count) {
+  return Array.from({ length: count + 1 }, (_, i) => from.map((a, k) => a + ((to[k] - a) * i) / count));
+}
+
+/** The Lipschitz square, the cross-section, the training path and the centre. */
+function paintMarks(pen, panel, toCanvas, { radius, section, hover }) {
+  const trace = (from, to) => between(from, to, 40).map((place) => toCanvas(place));
+  const square = [[-1, -1], [1, -1], [1, 1], [-1, 1], [-1, -1]].map((c) => c.map((t) => t * radius));
+  const outline = square.slice(1).flatMap((corner, i) => trace(square[i], corner));
+  pen.line(outline, { colour: "#fff", dash: [4, 4], alpha: 0.9 });
+  pen.line(trace(...section), { colour: "#fff", width: 1.2, halo: "#000" });
+  pen.dot(toCanvas(section[0]), 3.5, "#000", "#fff");
+  pen.dot(toCanvas(section[1]), 3.5, "#fff");
+  if (panel.path) {
+    const points = panel.path.places.map((place, i) => toCanvas(place, panel.path.values?.[i] ?? NaN));
+    pen.line(points, { colour: "#ff5ca8", width: 2, halo: "#000" });
+    for (const point of points) pen.dot(point, 2.5, "#fff");
+    pen.dot(points[panel.path.now], 6, "#ff5ca8");
+  } else {
+    pen.dot(toCanvas([0, 0]), 3.5, "#ff5ca8");
+  }
+  if (hover) pen.dot(toCanvas(hover), 4, "transparent", "#fff");
+}
+
+function paintColourBar(pen, box, scale, palette, label) {
+  const gradient = pen.context.createLinearGradient(0, box.y + box.h, 0, box.y);
+  for (let i = 0; i < 256; i += 15) gradient.addColorStop(i / 255, `rgb(${palette[i]})`);
+  pen.context.fillStyle = gradient;
+  pen.context.fillRect(box.x, box.y, box.w, box.h);
+  pen.text(label, box.x, box.y - 14, { faint: true });
+  for (const tick of scale.ticks()) {
+    pen.text(number(tick), box.x + box.w + 5, box.y + box.h * (1 - scale.share(tick)), { size: 11 });
+  }
+}
