@@ -40,3 +40,19 @@ def wait_until(condition, seconds=120):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.02)
     return result
+
+
+def paper_outputs():
+    """The ids of the sparse-attention paper's figures and table."""
+    halves = {1: "abc", 2: "abcdef", 7: "b", 8: "abcd"}
+    lettered = {3: "abcde", 5: "abc"} | dict.fromkeys([*range(9, 19), *range(23, 28)], "abcd")
+    return (
+        {
+            f"fig{n}{x}{half}"
+            for n, letters in halves.items()
+            for x in letters
+            for half in ("top", "bot")
+        }
+        | {f"fig{n}{x}" for n, letters in lettered.items() for x in letters}
+        | {"fig19", "fig20", "fig21", "fig22", "table6"}
+    )

@@ -129,6 +129,7 @@ def test_an_ordinary_file_is_the_same_run(tmp_path, text):
         (CLEAN.replace("\t9", "\t12"), {}, "line 2: `Target` is '12'"),
         (CLEAN.replace("\t9", ""), {}, "line 2: 1 cells"),
         (CLEAN.replace("Target", "Label"), {}, "header with the columns Source, Target"),
+        (CLEAN.replace("9 ) ] )", "9"), {}, "line 2: `Source` has an unmatched bracket"),
         ("Source\tTarget\n", {}, "no examples"),
         (CLEAN.encode("utf-16"), {}, "save it as UTF-8"),
         (CLEAN, {"n_train": 3}, "`n_train` is 3, but .* has 2"),

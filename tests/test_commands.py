@@ -102,3 +102,10 @@ def test_bad_settings_fail_before_any_training(store, tmp_path, command):
     refused = papercore(*start, "--outputs", Path(__file__, "below-a-file"), ok=False)
     assert "`outputs`: cannot write" in refused.stderr
     assert not store.folders()
+
+
+def test_an_unwritable_results_folder_fails_before_any_training(store):
+    store.outputs.mkdir()
+    (store.outputs / "smoke").touch()
+    assert "cannot write" in papercore("run", "--profile", "smoke", ok=False).stderr
+    assert not store.folders()

@@ -104,3 +104,15 @@ def test_text_stays_text_in_latex(tmp_path):
     latex = (tmp_path / "t.tex").read_text()
     assert latex.startswith("% one two\n")
     assert all(part in latex for part in (r"a\_b", r"50\% \& \$x\_", r"$\geq$ 3"))
+
+
+def test_a_sweep_has_a_panel_for_each_value_and_compares_with_full():
+    metrics = metrics_of(tiny(mask=mask, n_heads=n) for n in (2, 1) for mask in ("full", "topk"))
+    early = (metrics["mask"] == "topk") & (metrics["n_heads"] == 2) & (metrics["epoch"] == 1)
+    metrics.loc[early, ["train_acc", "valid_acc"]] = 0.95
+    plot = attention.sweep(metrics, "n_heads", CONTROLS)
+    assert [axes.get_title() for axes in plot.figure.axes] == ["heads 2", "heads 1"]
+    table = attention.sweep_table(metrics, "n_heads").data.query("variant == 'top-5'")
+    assert table["largest_gap"].tolist() == pytest.approx([0.45, 0])
+    assert table["speed_up"].tolist() == ["2", "1"]
+    assert table["speed_up_to_best"].tolist() == [2, 1]

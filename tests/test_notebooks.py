@@ -7,7 +7,7 @@ import sys
 
 import nbformat
 import pytest
-from helpers import ROOT, papercore
+from helpers import ROOT, paper_outputs, papercore
 from toy import Toy
 
 from papercore.pipeline.command import run_notebooks
@@ -28,6 +28,8 @@ def test_smoke_makes_every_figure_and_claim(store, device):
     fields = "id statement rule verdict per_seed measured published seeds scale"
     assert list(claims["topk-learns-faster"]) == fields.split()
     assert {claim["verdict"] for claim in claims.values()} == {"inconclusive"}  # one seed
+    assert {file.stem for file in folder.glob("figures/attention/*.csv")} >= paper_outputs()
+    assert (folder / "explorer.html").exists()
     for plan in plan_notebooks([], "smoke"):
         for id in set(plan.needs) - set(claims):
             kinds = {file.suffix for file in folder.glob(f"figures/attention/{id}.*")}
@@ -37,6 +39,7 @@ def test_smoke_makes_every_figure_and_claim(store, device):
         assert any("image/png" in output.get("data", {}) for output in outputs)
         assert [output for output in outputs if output.get("name") == "stderr"] == []
         assert str(store.outputs) not in executed.read_text()
+        assert "jupyter.widget" not in executed.read_text()
         assert str(ROOT) not in executed.read_text()
 
 
@@ -72,6 +75,20 @@ def test_no_train_draws_what_exists_and_lists_the_rest(store):
     assert "not run" in result.stdout
     assert len(store.folders()) == 1
     assert "top-5" not in (store.outputs / "smoke/figures/attention/fig1btop.csv").read_text()
+
+
+def test_without_grids_the_explorer_says_how_to_get_them(store):
+    papercore("run", "10", "--profile", "smoke", "--no-train")
+    executed = store.outputs / "smoke/notebooks/10_landscape_explorer.ipynb"
+    outputs = [o for cell in nbformat.read(executed, 4).cells for o in cell.get("outputs", [])]
+    assert "papercore run 10 --profile smoke" in outputs[-1]["text"]
+
+
+def test_notebooks_survive_runs_that_all_diverged(store):
+    changes = ["--set", "lr=1e30", "--set", "tasks=missing_duplicates", "--set", "activations=relu"]
+    papercore("run", "05", "06", "--profile", "smoke", *changes)
+    claims = [json.loads(file.read_text()) for file in store.outputs.glob("smoke-*/claims.json")]
+    assert sorted(claim["measured"]["text"] for (claim,) in claims) == ["unknown", "∞"]
 
 
 def test_a_failed_run_or_notebook_does_not_stop_the_others(store, tmp_path):

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from helpers import paper_outputs
 
 from papercore import UserError
 from papercore.data.files import read_json
@@ -31,7 +32,8 @@ def test_source_notebooks_are_clean(notebook):
 @NOTEBOOKS
 @pytest.mark.parametrize("profile", ["smoke", "quick", "laptop", "paper"])
 def test_every_profile_plans_into_its_own_folder(notebook, profile):
-    assert read_settings(notebook.parameter_file(profile))["profile"] == profile
+    settings = read_settings(notebook.parameter_file(profile))
+    assert (settings["profile"], list(settings)) == (profile, list(notebook.defaults))
     (only,) = plan_notebooks([notebook.name], profile)
     assert only.session.folder.name == profile
 
@@ -56,12 +58,49 @@ def test_the_paper_profile_has_the_papers_runs():
         ("fig1btop", ["fig1btop"], 18),
         ("Fig7c", ["fig1btop", "fig1bbot", "fig1btable"], 18),
         ("topk-learns-faster", ["topk-learns-faster"], 6),
+        ("topk-learns-faster/listops", ["topk-learns-faster/listops"], 6),
     ],
 )
 def test_a_figure_needs_only_its_own_runs(figure, ids, runs):
     chosen = plan(figures=[figure])
     assert (list(chosen.needs), len(chosen.configs)) == (ids, runs)
     assert chosen.session.folder.name == "quick"
+
+
+@pytest.mark.parametrize("profile", ["smoke", "quick", "laptop"])
+def test_every_figure_can_be_asked_for_in_every_profile(profile):
+    plans = plan_notebooks([], profile, figures=[f"fig{n}" for n in (1, 2, 3, 5, *range(7, 28))])
+    assert {id for each in plans for id in each.needs} >= paper_outputs() - {"table6"}
+
+
+def test_the_paper_has_101_outputs_from_3460_training_runs():
+    plans = plan_notebooks([], "paper")
+    ids = {id for each in plans for id in each.needs}
+    assert len(paper_outputs()) == 101
+    assert ids >= paper_outputs()
+    assert len({c.id for each in plans for c in each.configs if not c.parents()}) == 3460
+
+
+@pytest.mark.parametrize("profile", ["smoke", "quick", "laptop", "paper"])
+def test_the_explorer_uses_the_runs_of_05(profile):
+    landscapes, explorer = plan_notebooks(["05", "10"], profile)
+    assert {c.id for c in explorer.configs} <= {c.id for c in landscapes.configs}
+
+
+def test_quick_gives_the_explorer_eight_checkpoints_at_21_by_21():
+    (explorer,) = plan_notebooks(["10"], "quick")
+    finest = [config for config in explorer.needs["explorer"] if config.level == 21]
+    assert len({c.checkpoint for c in finest if c.parent.task == "even_pairs"}) >= 8
+
+
+def test_a_changed_parameter_beats_a_tasks_exception_which_beats_the_recipe():
+    def lengths(*sets):
+        return {config.seq_len for config in plan("tasks=missing_duplicates", *sets).configs}
+
+    assert lengths() == {10}
+    assert lengths("seq_len=30") == {30}
+    assert lengths("by_task=[{task: missing_duplicates, seq_len: 60}]") == {60}
+    assert lengths("variants=[{seq_len: null}]") == {40}
 
 
 def test_only_real_changes_make_an_experiment(tmp_path):
@@ -84,6 +123,7 @@ def test_lists_and_variants():
     ("sets", "options", "message"),
     [
         (["nlayers=2"], {}, "did you mean `n_layers`"),
+        (["epochs="], {}, "write it as key=value"),
         (["epochs"], {}, "write it as key=value"),
         (["epochs=1", "epochs=2"], {}, "`epochs` is given twice"),
         (["epochs=-1"], {}, "`epochs`: should be greater"),

@@ -58,6 +58,14 @@ def test_faults_do_not_stop_the_other_runs(store, capsys):
     assert len(attempts(store, configs[2])) == len(attempts(store, configs[3])) == 1
 
 
+def test_a_run_waits_for_its_parent_and_is_left_missing_if_that_fails(store):
+    child = Toy(name="child", parent=Toy(name="parent", steps=50))
+    orphan = Toy(name="orphan", parent=Toy(name="failing", fault="raise"))
+    (failure,) = train_missing(store, [child, orphan], device="cpu", jobs=2)
+    assert failure.folder == store.folder(orphan.parent)
+    assert [store.folder(config).status() for config in (child, orphan)] == ["done", "missing"]
+
+
 def test_two_commands_share_a_store(store, tmp_path):
     held, free = Toy(name="held", gate=str(tmp_path / "gate")), Toy(name="free")
     with ThreadPoolExecutor() as pool:

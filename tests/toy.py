@@ -24,6 +24,11 @@ class Toy(RunConfig):
     fault: str | None = None
     gate: str | None = None  # the second step waits for this file
 
+    parent: "Toy | None" = None
+
+    def parents(self):
+        return (self.parent,) if self.parent else ()
+
     def slug(self):
         return self.name
 
@@ -35,6 +40,7 @@ def count(config, run):
     place = {"device": str(run.device), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
     with (run.folder.path / "attempts").open("a") as file:
         file.write(json.dumps(place) + "\n")
+    assert all(run.store.folder(parent).is_finished() for parent in config.parents())
     state = {"total": 0}
     for step in run.steps(config.steps, state=state):
         state["total"] += step

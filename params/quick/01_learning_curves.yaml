@@ -26,7 +26,7 @@ n_train: 1000
 n_valid: 500
 n_test: null
 seq_len: 15
-by_task: [{task: missing_duplicates, seq_len: 10, epochs: 40}]
+by_task: [{task: missing_duplicates, seq_len: 10, epochs: 60}]
 data_folder: null
 
 layouts: [compact]

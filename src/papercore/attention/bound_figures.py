@@ -33,7 +33,7 @@ def bound_w_figure(_runs: None = None) -> Plot:
     """Above each curve, W is below 1."""
     figure, (axes,) = layout.panels(1, size=(3.3, 2.4), **AXIS_LABELS)
     axes.set_title("W < 1 above each curve")
-    data = _boundaries(axes, theory.least_c2_for_w)
+    data = _boundaries(axes, theory.bound_w, theory.least_c2_for_w)
     layout.legend(figure, [axes])
     return Plot(figure, data, EXACT, _never(data, "W"))
 
@@ -48,18 +48,25 @@ def bound_x_figure(_runs: None = None) -> Plot:
     data = []
     for axes, sinks in zip(panels, SINK_RATIOS, strict=True):
         axes.set_title(rf"$\beta$ = {sinks}")
-        data.append(_boundaries(axes, theory.least_c2_for_x, sinks).assign(sink_ratio=sinks))
+        curves = _boundaries(axes, theory.bound_x, theory.least_c2_for_x, sinks)
+        data.append(curves.assign(sink_ratio=sinks))
     layout.legend(figure, panels)
     return Plot(figure, pd.concat(data), EXACT, _never(pd.concat(data), "X"))
 
 
-def _boundaries(axes: Axes, least_c2: Callable[..., Any], *arguments: float) -> pd.DataFrame:
-    c1, rows = np.arange(1, 1000) / 1000, []
+def _boundaries(
+    axes: Axes, bound: Callable[..., Any], least_c2: Callable[..., Any], *sinks: float
+) -> pd.DataFrame:
+    rows = []
     for index, full in enumerate(DISPERSIONS):
-        c2 = least_c2(c1, full, *arguments)
-        rows.append(pd.DataFrame({"dispersion_full": full, "c1": c1, "c2": c2}).dropna())
+        end = 1 - bound(full, 0, full, *sinks) - 1e-9  # the c1 at which c2 reaches 1
+        if end <= 0:
+            continue
+        c1 = end * np.sin(np.linspace(0, np.pi / 2, 120))  # closer together where it is steep
+        c2 = least_c2(c1, full, *sinks)
+        rows.append(pd.DataFrame({"dispersion_full": full, "c1": c1, "c2": c2}))
         look: dict[str, Any] = {
-            "color": colormaps["viridis"](index / 11.5),
+            "color": colormaps["viridis"](max(0, index - 2) / 9),
             "linestyle": ("-", "--", ":")[index % 3],
         }
         axes.plot(c1, c2, label=f"δs = {full:g}", **look)

@@ -11,12 +11,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import MaxNLocator, NullLocator
 
 from papercore.errors import UserError, suggest
 from papercore.landscape.grid import Floats, Grid
 from papercore.report import layout
-from papercore.report.style import CYCLE, style
+from papercore.report.style import CYCLE, style, value_ticks
 
 MISSING = "#cccccc"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1, 1, 1)))
@@ -53,12 +52,13 @@ def draw_grid(axes: Axes, grid: Grid, kind: str, scale: Normalize, levels: int =
     if kind == "heatmap":
         axes.imshow(loss, cmap=holes, norm=scale, **picture)
     elif kind == "contours":
-        heights = scale.inverse(np.linspace(0, 1, levels))
         if loss.count() < loss.size:
             gaps = np.where(np.isnan(grid.loss), 0.8, np.nan)
             axes.imshow(gaps, cmap="gray", vmin=0, vmax=1, **picture)
         if loss.count():
-            axes.contour(axis, axis, loss, heights, cmap="viridis", norm=scale, linewidths=0.5)
+            # Of the scaled values: on a log scale, lines between grid points would bunch up.
+            heights = np.linspace(0, 1, levels)
+            axes.contour(axis, axis, scale(loss), heights, vmin=0, vmax=1, linewidths=0.5)
     else:
         raise UserError(f"`kind`: {kind!r} is unknown; {suggest(kind, ['contours', 'heatmap'])}")
     halo = [withStroke(linewidth=2.4, foreground="white")]
@@ -79,21 +79,16 @@ def colour_bar(beside: Sequence[Axes], scale: Normalize, label: str = "Loss") ->
     place = (max(box.x1 for box in boxes) + 0.07 * inch, low, 0.09 * inch, high - low)
     bar = figure.colorbar(ScalarMappable(scale, "viridis"), cax=figure.add_axes(place), label=label)
     bar.ax.grid(False)
-    bar.ax.yaxis.set_minor_locator(NullLocator())
-    if (
-        isinstance(scale, LogNorm) and scale.vmin and scale.vmax and scale.vmax < 30 * scale.vmin
-    ):  # too few powers of ten
-        bar.ax.yaxis.set_major_locator(MaxNLocator(5))
-        bar.ax.yaxis.set_major_formatter("{x:.4g}")
+    value_ticks(bar.ax.yaxis)
 
 
 def draw_lipschitz(
     axes: Axes, grids: Sequence[Grid], percentiles: Sequence[float], below: float, per_weight: bool
 ) -> pd.DataFrame:
-    """Each percentile against the radius, in steps of 0.01 of the extent. Returns the numbers."""
+    """Each percentile against the radius, a grid step at a time. Returns the numbers."""
     rows = []
     for number, grid in enumerate(grids):
-        radii = np.arange(1, 101) / 100 * grid.extent
+        radii = grid.axis[grid.axis > 0].round(12)  # between these, the estimate stays the same
         radii = radii[: max(1, int((radii < below).sum()))]
         values = grid.lipschitz(radii, percentiles, per_weight)
         for rank, percentile in enumerate(sorted(percentiles, reverse=True)):
@@ -104,7 +99,7 @@ def draw_lipschitz(
                 color=grid.colour or CYCLE[number % len(CYCLE)],
                 linestyle=_DASHES[rank % len(_DASHES)],
                 marker="o" if number % 2 else "",
-                markevery=12,
+                markevery=max(1, len(radii) // 6),
                 ms=3,
                 label=f"{grid.variant}, percentile {percentile:g}",
             )
@@ -138,7 +133,7 @@ def plot(
         len(grids),
         columns=4 if shared_scale else 2,
         size=(2.2, 2.2),
-        gap=0.3 if shared_scale else 1.1,
+        gap=0.4 if shared_scale else 1.1,
         shared=False,
         heading=heading,
         xlabel="First direction",
@@ -172,6 +167,7 @@ def filmstrip(
         size=(0.95, 0.95),
         gap=0.06,
         down=0.06,
+        bottom=0.12,
         shared=False,
         heading=heading,
         right=0.85,

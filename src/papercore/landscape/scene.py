@@ -1,5 +1,6 @@
 """What the explorer's renderer is given: a description as JSON, and all numbers as one buffer."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -86,9 +87,10 @@ def build_scene(grids: Sequence[Grid], curves: Curves, unit: str) -> tuple[dict[
         _task([grid for grid in grids if grid.task == task], variants, metrics, curves)
         for task in tasks
     ]
-    steps = max((task["steps"] for task in described), key=len)
-    same_steps = all(task["steps"] == steps for task in described)
-    step_labels = [f"{s:g}" if same_steps else f"#{n}" for n, s in enumerate(steps, 1)]
+    step_labels = [  # tasks may differ in their steps
+        " / ".join(dict.fromkeys(f"{step:g}" for step in steps if step is not None))
+        for steps in itertools.zip_longest(*(task["steps"] for task in described))
+    ]
     radius_labels = [f"{radius * grids[0].extent:.3g}" for radius in radii]
     scene = {
         "unit": unit,
@@ -106,7 +108,7 @@ def build_scene(grids: Sequence[Grid], curves: Curves, unit: str) -> tuple[dict[
             _control("plane", "Directions", "menu", planes),
             _control("metric", "Show", "menu", [name.capitalize() for name in metrics]),
             _control("view", "View", "menu", VIEWS),
-            _control("step", unit.capitalize(), "slider", step_labels, len(steps) - 1),
+            _control("step", unit.capitalize(), "slider", step_labels, len(step_labels) - 1),
             _control("radius", "Radius", "slider", radius_labels, (len(radii) - 1) // 2),
         ],
     }

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from papercore.report.style import value_ticks
 
 _HUGE = 1e300
 
@@ -64,9 +66,7 @@ def format_axes(panels: Sequence[Axes], metric: str, x: str, log_y: bool) -> Non
         if log_y and axes.dataLim.y1 > 0:
             axes.set_yscale("log", nonpositive="mask")
     for axes in panels:
-        low, high = axes.get_ylim()
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=x != "seconds", steps=[1, 2, 5, 10]))
-        axes.yaxis.set_minor_locator(NullLocator())
-        if axes.get_yscale() == "linear" or high < 30 * low:  # too few powers of ten to label
-            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-            axes.yaxis.set_major_formatter(PercentFormatter(1) if "acc" in metric else "{x:.4g}")
+        value_ticks(axes.yaxis)
+        if metric.endswith("acc"):
+            axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -23,6 +23,7 @@ def panels(
     gap: float | None = None,
     down: float = 0.56,
     right: float = RIGHT,
+    bottom: float = BOTTOM,
     shared: bool = True,
     heading: str = "",
     xlabel: str = "",
@@ -34,7 +35,7 @@ def panels(
     across = gap if gap is not None else 0.18 if shared else 0.58
     top = TOP + HEADING * bool(heading)
     total_width = LEFT + columns * (width + across) - across + right
-    total_height = top + rows * (height + down) - down + BOTTOM
+    total_height = top + rows * (height + down) - down + bottom
     figure = Figure(figsize=(total_width, total_height))
     if heading:
         figure.suptitle(heading, y=1 - 0.05 / total_height, parse_math=False)

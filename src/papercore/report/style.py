@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import matplotlib.style
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLACK, ORANGE, SKY, GREEN = "#000000", "#E69F00", "#56B4E9", "#009E73"
@@ -51,3 +53,16 @@ def style() -> Iterator[None]:
     """A context, or a decorator, that leaves the user's own matplotlib settings alone."""
     with matplotlib.style.context(["default", _SETTINGS]):
         yield
+
+
+def value_ticks(axis: Axis) -> None:
+    """A few round labels, also on a log axis that spans too few powers of ten for its own."""
+    low, high = axis.get_view_interval()
+    axis.set_minor_locator(NullLocator())
+    if axis.get_scale() == "linear" or high < 6 * low:
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    elif high < 200 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    else:
+        return
+    axis.set_major_formatter("{x:.5g}")

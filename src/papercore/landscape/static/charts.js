@@ -42,9 +42,9 @@ function paintLearningCurves(pen, box, curves, step, steps, { metric, unit, log 
 
 function paintSection(pen, box, panels, section, scale, metric) {
   const x = makeScale(0, 1, false);
-  const place = paintAxes(pen, box, x, scale, `${metric} along the white line`, "from its dark end to its light end");
-  for (const { values, size, look } of panels) {
-    const points = between(...section, 160).map((at, i) => place(i / 160, sample(values, size, at)));
+  paintAxes(pen, box, x, scale, `${metric} along the white line`, "from its dark end to its light end");
+  for (const { shares, size, look } of panels) {
+    const points = between(...section, 160).map((at, i) => [box.x + (i / 160) * box.w, box.y + (1 - sample(shares, size, at)) * box.h]);
     pen.line(points, { ...look, width: 1.6 });
   }
 }

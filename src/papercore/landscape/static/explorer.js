@@ -33,7 +33,7 @@ function mountExplorer(parent, scene, numbers, chosen) {
   let panels = [];
   let drag = null;
 
-  function panelOf(variant, frames, step, look) {
+  function panelOf(variant, frames, step, look, scale) {
     const own = frames.filter((frame) => frame.variant === variant);
     const frame = own.findLast((each) => each.step <= step) ?? own[0];
     const box = { x: left + variant * (side + 30), y: 30, w: side, h: side };
@@ -43,10 +43,14 @@ function mountExplorer(parent, scene, numbers, chosen) {
     const { size, extent, path } = frame;
     Object.assign(panel, { size, extent, step: frame.step, slopes: slopesOf(field) });
     panel.values = part(field.values, size * size);
+    panel.shares = new Float32Array(size * size);
+    for (let at = 0; at < size * size; at++) panel.shares[at] = scale.share(panel.values[at]);
+    const along = path && ((chosen("metric") ? path.accuracy : path.loss) ?? []);
     panel.path = path && {
       ...path,
       places: path.x.map((x, i) => [x / extent, path.y[i] / extent]),
-      values: chosen("metric") ? path.accuracy : path.loss,
+      values: along,
+      shares: path.steps.map((_, i) => scale.share(along[i] ?? NaN)),
       now: Math.max(0, path.steps.findLastIndex((each) => each <= step)),
     };
     return panel;
@@ -55,7 +59,7 @@ function mountExplorer(parent, scene, numbers, chosen) {
   /** Two lines under a panel: where the model is, and its value there. */
   function describe({ path, values, size, step }, metric) {
     if (!path) return [`${scene.unit} ${step}: ${metric} ${number(sample(values, size, [0, 0]))} at the centre`];
-    const [truth, below] = [path.values?.[path.now], sample(values, size, path.places[path.now])];
+    const [truth, below] = [path.values[path.now], sample(values, size, path.places[path.now])];
     return [
       `${scene.unit} ${path.steps[path.now]}: true ${metric} ${number(truth)}, against ${number(below)} on the plane`,
       `${number(path.distance[path.now])} off the plane, which explains ${Math.round(100 * path.explained)}% of the variance`,
@@ -78,7 +82,7 @@ function mountExplorer(parent, scene, numbers, chosen) {
     const [low, high, log] = task.scales[chosen("metric")];
     const scale = makeScale(low, high, log);
     const looks = scene.variants.map(({ colour }, i) => ({ colour: colour === "#000000" ? pen.ink : colour, dash: DASHES[i] }));
-    const all = looks.map((look, variant) => panelOf(variant, frames, step, look));
+    const all = looks.map((look, variant) => panelOf(variant, frames, step, look, scale));
     panels = all.filter((panel) => panel.values);
 
     for (const panel of all) {
@@ -88,7 +92,7 @@ function mountExplorer(parent, scene, numbers, chosen) {
       const lines = panel.values ? describe(panel, metric.toLowerCase()) : ["not measured"];
       lines.forEach((line, i) => pen.text(line, box.x, box.y + box.h + 36 + 16 * i, { max: box.w }));
       if (!panel.values) continue;
-      const toCanvas = PAINTERS[chosen("view")](pen, panel, scale, scene.palette, view);
+      const toCanvas = PAINTERS[chosen("view")](pen, panel, scene.palette, view);
       paintMarks(pen, panel, toCanvas, { ...view, radius: scene.radii[chosen("radius")] });
       for (const t of isSurface() ? [] : [-1, 0, 1]) {
         const [label, [x, y]] = [number(t * panel.extent), toCanvas([t, t])];

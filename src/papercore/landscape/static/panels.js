@@ -1,19 +1,19 @@
 // One landscape, as contours, a heat map or a surface, with what is drawn on top of it.
-// A panel is {box, size, values, ...}. Each painter returns `toCanvas(place, value)`.
+// A panel is {box, size, values, shares, ...}, a share being a value's place on the colour scale.
+// Each painter returns `toCanvas(place, share)`.
 
 const CONTOURS = 24;
 const MESH = 40; // cells a side: a finer surface would not turn smoothly
 
 const cellPlace = (size, column, row) => [column, row].map((i) => (2 * i) / (size - 1) - 1);
 
-function paintCells(pen, panel, scale, palette, smooth) {
-  const { box, size, values, scratch } = panel;
+function paintCells(pen, panel, palette, smooth) {
+  const { box, size, shares, scratch } = panel;
   if (scratch.canvas.width !== size) scratch.canvas.width = scratch.canvas.height = size;
   const image = scratch.createImageData(size, size);
-  const shares = new Float32Array(size * size);
   for (let row = 0, at = 0; row < size; row++) {
     for (let column = 0, out = (size - 1 - row) * size * 4; column < size; column++, at++, out += 4) {
-      const share = (shares[at] = scale.share(values[at]));
+      const share = shares[at];
       const colour = share >= 0 ? palette[Math.round(share * 255)] : MISSING;
       image.data[out] = colour[0];
       image.data[out + 1] = colour[1];
@@ -25,20 +25,19 @@ function paintCells(pen, panel, scale, palette, smooth) {
   pen.context.imageSmoothingEnabled = smooth;
   // Half a cell is cut off all round, so that the box spans exactly [-1, 1].
   pen.context.drawImage(scratch.canvas, 0.5, 0.5, size - 1, size - 1, box.x, box.y, box.w, box.h);
-  return shares;
 }
 
 const flat = ({ box }) => ([u, v]) => [box.x + ((u + 1) / 2) * box.w, box.y + ((1 - v) / 2) * box.h];
 
-function paintHeatMap(pen, panel, scale, palette) {
-  paintCells(pen, panel, scale, palette, false);
+function paintHeatMap(pen, panel, palette) {
+  paintCells(pen, panel, palette, false);
   return flat(panel);
 }
 
 /** Marching squares: in each cell, join the points where a level crosses the edges. */
-function paintContours(pen, panel, scale, palette) {
-  const shares = paintCells(pen, panel, scale, palette, true);
-  const { box, size } = panel;
+function paintContours(pen, panel, palette) {
+  paintCells(pen, panel, palette, true);
+  const { box, size, shares } = panel;
   const [corners, cell, { context }] = [[[0, 0], [1, 0], [1, 1], [0, 1]], box.w / (size - 1), pen];
   context.beginPath();
   for (let row = 0; row < size - 1; row++) {
@@ -64,27 +63,26 @@ function paintContours(pen, panel, scale, palette) {
 }
 
 /** Shaded quadrilaterals, painted from back to front. */
-function paintSurface(pen, panel, scale, palette, { turn, tilt }) {
-  const { box, size, values } = panel;
+function paintSurface(pen, panel, palette, { turn, tilt }) {
+  const { box, size, shares } = panel;
   const [cos, sin, reach, { context }] = [Math.cos(turn), Math.sin(turn), box.w / 2.9, pen];
-  function toCanvas([u, v], value = sample(values, size, [u, v])) {
-    const [across, away, up] = [u * cos - v * sin, u * sin + v * cos, 1.4 * (scale.share(value) - 0.5)];
-    const rise = 0.92 * (away * Math.sin(tilt) + up * Math.cos(tilt));
+  function toCanvas([u, v], share = sample(shares, size, [u, v])) {
+    const [across, away, up] = [u * cos - v * sin, u * sin + v * cos, 1.6 * (share - 0.62)];
+    const rise = 0.86 * (away * Math.sin(tilt) + up * Math.cos(tilt));
     return [box.x + box.w / 2 + across * reach, box.y + box.h / 2 - rise * reach, away];
   }
-  const cells = 2 * Math.ceil(Math.min(size - 1, MESH) / 2); // even, so the centre is a vertex
   const mesh = [];
-  for (let row = 0; row <= cells; row++) {
-    for (let column = 0; column <= cells; column++) {
-      const place = cellPlace(cells + 1, column, row);
-      const value = sample(values, size, place);
-      mesh.push({ place, share: scale.share(value), point: toCanvas(place, value) });
+  for (let row = 0; row <= MESH; row++) {
+    for (let column = 0; column <= MESH; column++) {
+      const place = cellPlace(MESH + 1, column, row);
+      const share = sample(shares, size, place);
+      mesh.push({ place, share, point: toCanvas(place, share) });
     }
   }
   const quads = [];
-  for (let row = 0; row < cells; row++) {
-    for (let at = row * (cells + 1); at < row * (cells + 1) + cells; at++) {
-      const quad = [mesh[at], mesh[at + 1], mesh[at + cells + 2], mesh[at + cells + 1]];
+  for (let row = 0; row < MESH; row++) {
+    for (let at = row * (MESH + 1); at < row * (MESH + 1) + MESH; at++) {
+      const quad = [mesh[at], mesh[at + 1], mesh[at + MESH + 2], mesh[at + MESH + 1]];
       if (quad.every((corner) => corner.share >= 0)) quads.push(quad);
     }
   }
@@ -92,11 +90,11 @@ function paintSurface(pen, panel, scale, palette, { turn, tilt }) {
   context.lineWidth = 0.6;
   for (const quad of quads) {
     const [a, b, c, d] = quad.map((corner) => corner.share);
-    const slope = ((b + c - a - d) * cos - (c + d - a - b) * sin) * cells * 0.35;
+    const slope = ((b + c - a - d) * cos - (c + d - a - b) * sin) * MESH * 0.35;
     const light = 0.92 + (0.2 * slope) / Math.hypot(1, slope);
     const colour = palette[Math.round(((a + b + c + d) / 4) * 255)];
     context.fillStyle = `rgb(${colour.map((part) => Math.round(part * light))})`;
-    context.strokeStyle = `rgb(${colour.map((part) => Math.round(part * light * 0.8))})`;
+    context.strokeStyle = `rgb(${colour.map((part) => Math.round(part * light * 0.88))})`;
     context.beginPath();
     for (const { point } of quad) context.lineTo(point[0], point[1]);
     context.closePath();
@@ -133,7 +131,7 @@ function paintMarks(pen, panel, toCanvas, { radius, section, hover }) {
   pen.dot(toCanvas(section[0]), 3.5, "#000", "#fff");
   pen.dot(toCanvas(section[1]), 3.5, "#fff");
   if (panel.path) {
-    const points = panel.path.places.map((place, i) => toCanvas(place, panel.path.values?.[i] ?? NaN));
+    const points = panel.path.places.map((place, i) => toCanvas(place, panel.path.shares[i]));
     pen.line(points, { colour: "#ff5ca8", width: 2, halo: "#000" });
     for (const point of points) pen.dot(point, 2.5, "#fff");
     pen.dot(points[panel.path.now], 6, "#ff5ca8");
