@@ -6,11 +6,13 @@ from collections.abc import Callable
 
 import torch
 
+from papercore.runs.devices import keep_freed_memory
 from papercore.runs.provenance import cpu_name
 
 
 def start() -> None:
     torch.set_num_threads(1)
+    keep_freed_memory()  # as in a worker; the plain side has it too
     print(f"{cpu_name()}, one thread, torch {torch.__version__}\n", flush=True)
 
 

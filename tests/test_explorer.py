@@ -27,7 +27,10 @@ def own_grids():
         loss = 3 - step + (1 + variant + task) * (X + plane / 3) ** 2 + (2 + step) * Y**2 + Y
         labels = {"task": f"task {task}", "plane": f"plane {plane}", "variant": "ab"[variant]}
         grids.append(Grid(loss, 1 / (1 + loss), step=step, **labels))
-    return [*grids, Grid(1 + X**2, path=path, task="task 0", plane="path", variant="a", step=2)]
+    return [
+        *grids,
+        Grid(1 + X**2, Y**2, path=path, task="task 0", plane="path", variant="a", step=2),
+    ]
 
 
 def picture(page):
@@ -159,8 +162,10 @@ def test_the_notebook_works_in_jupyterlab(lab, page, store):
     )
     wait_until(lambda: title_ink(page) > 128, 30)
     page.locator("#jupyterlab-splash").wait_for(state="detached")
-    use_every_control(page, ".noUi-handle", ".widget-play button")
-    page.screenshot(path="/tmp/lab.png")
+    try:
+        use_every_control(page, ".noUi-handle", ".widget-play button")
+    finally:
+        page.screenshot(path="/tmp/lab.png")
 
 
 def test_the_colour_scale_and_the_percentiles_come_from_the_grids():

@@ -12,21 +12,21 @@ variants: []
 
 d_model: 32
 d_mlp: 32
-n_layers: 2
+n_layers: 3
 n_heads: null
 activation: null
 dropout: 0.0
 inv_temp: null
 optimizer: null
-lr: 0.4
+lr: 0.3
 lr_decay: null
 batch_size: null
-epochs: 50
+epochs: 45
 n_train: 1000
 n_valid: 500
 n_test: null
 seq_len: 15
-by_task: [{task: missing_duplicates, seq_len: 10, epochs: 60}]
+by_task: [{task: missing_duplicates, seq_len: 10, n_layers: 2, lr: 0.4, epochs: 60}]
 data_folder: null
 
 layouts: [compact]

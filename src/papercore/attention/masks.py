@@ -87,17 +87,18 @@ def _attend_to_chosen(mask: Mask, q: Tensor, k: Tensor, v: Tensor, draws: Draws)
         return (q[:, :, None] * take_rows(k, chosen)).sum(-1)
 
     sign = -1 if mask.kind == "bottomk" else 1
+    with_gradient = q.requires_grad or k.requires_grad
     if mask.kind == "random":
         count = sequences * n * mask.size // len(draws.key)
         chosen = draws.integers(count, n).view(sequences, n, mask.size)
         repeated = (chosen[..., :, None] == chosen[..., None, :]).tril(-1).any(-1)
         scores = scores_of(chosen).masked_fill(repeated, -math.inf)
-    elif n <= SHORT:
+    elif n <= SHORT and with_gradient:
         scores, chosen = q.bmm(k.mT).topk(mask.size, largest=sign > 0)
     else:
-        signed, chosen = top_few((sign * q.detach()).bmm(k.detach().mT), mask.size)
+        signed, chosen = top_few((q if sign > 0 else -q).detach().bmm(k.detach().mT), mask.size)
         # Scoring the chosen keys again keeps the backward pass linear in n.
-        scores = scores_of(chosen) if q.requires_grad or k.requires_grad else sign * signed
+        scores = scores_of(chosen) if with_gradient else sign * signed
     weights = _softmax_of_few(scores, draws)  # [sequences, n, size]
     if n <= SHORT:
         return weights.new_zeros(sequences, n, n).scatter_add_(-1, chosen, weights).bmm(v)

@@ -36,6 +36,11 @@ def norm(x: Tensor, eps: float = 1e-5) -> Tensor:
     return F.layer_norm(x, (d,), x.new_ones(d), x.new_zeros(d), eps)
 
 
+def plus(fresh: Tensor, other: Tensor) -> Tensor:
+    """A sum that reuses the memory of `fresh`, which no gradient and no hook has seen."""
+    return fresh + other if fresh.requires_grad else fresh.add_(other)
+
+
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return affine(x, self.weight, self.bias)
@@ -68,7 +73,7 @@ class Attention(nn.Module):
         mixed = self.mask.attend(q.view(-1, n, d), tokens.view(-1, n, d), v.view(-1, n, d), draws)
         if self.heads > 1:
             mixed = mixed.view(len(bias), self.heads, -1).sum(1)
-        return (mixed.view(len(bias), -1, d) + bias).view(x.shape)
+        return plus(mixed.view(len(bias), -1, d), bias).view(x.shape)
 
     def scores(self, x: Tensor) -> Tensor:
         """Every query's score for every key, before the mask: [..., heads, n, n]."""
@@ -96,7 +101,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor, draws: Draws) -> Tensor:
         x = x + draws.drop(self.attention(norm(x, self.eps), draws))
         hidden = self.activation(draws.drop(self.expand(norm(x))))
-        return x + draws.drop(self.project(hidden))
+        return plus(x, draws.drop(self.project(hidden)))
 
 
 class Encoder(nn.Module):

@@ -66,6 +66,14 @@ def slots(device: str, jobs: int | None, bytes_each: float) -> list[Slot]:
     return [Slot(gpus[index % len(gpus)] if gpus else None) for index in range(count)]
 
 
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each layer's tensors to the system, only to fault them in again.
+
+    It keeps up to twice the largest block (of at most 32 MB) that it has seen freed.
+    """
+    bytes(30_000_000)
+
+
 def free_memory() -> int:
     import psutil
 

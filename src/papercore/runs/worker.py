@@ -14,6 +14,8 @@ import time
 from multiprocessing.connection import Connection
 from typing import Any
 
+from papercore.runs.devices import keep_freed_memory
+
 GRACE_S = 10.0  # how long a stopping worker may take to reach a point where it can save
 REPORT_EVERY_S = 0.25
 
@@ -49,6 +51,7 @@ def serve(connection: Connection) -> None:
         signal.signal(number, request_stop)
     from papercore.runs.execute import execute  # slow, so after the handlers are in place
 
+    keep_freed_memory()
     threading.Thread(target=listen, daemon=True).start()
     while (job := jobs.get()) is not None and not stop.is_set():
         last_report = 0.0

@@ -32,6 +32,7 @@ function mountExplorer(parent, scene, numbers, chosen) {
   const isSurface = () => PAINTERS[chosen("view")] === paintSurface;
   let panels = [];
   let drag = null;
+  let ink = null;
 
   function panelOf(variant, frames, step, look, scale) {
     const own = frames.filter((frame) => frame.variant === variant);
@@ -71,7 +72,8 @@ function mountExplorer(parent, scene, numbers, chosen) {
     if (canvas.width !== Math.round(WIDTH * density)) {
       [canvas.width, canvas.height] = [WIDTH, height].map((length) => Math.round(length * density));
     }
-    const pen = makePen(canvas.getContext("2d"), getComputedStyle(canvas).color || "#888");
+    ink = getComputedStyle(canvas).color;
+    const pen = makePen(canvas.getContext("2d"), ink || "#888"); // none until it is in the page
     pen.context.setTransform(density, 0, 0, density, 0, 0);
     pen.context.clearRect(0, 0, WIDTH, height);
 
@@ -179,11 +181,8 @@ function mountExplorer(parent, scene, numbers, chosen) {
     draw();
   };
 
-  // The text colour changes with the theme; a transition is the one event that reports it.
-  canvas.style.transition = "color 1ms";
-  canvas.ontransitionend = draw;
-  const watcher = new ResizeObserver(draw); // also fires once the canvas is in the page
-  watcher.observe(canvas);
   draw();
-  return { draw, remove: () => watcher.disconnect() };
+  // No event reports a change of theme in every host, so look at the text colour now and then.
+  const watcher = setInterval(() => ink !== getComputedStyle(canvas).color && draw(), 200);
+  return { draw, remove: () => clearInterval(watcher) };
 }
