@@ -60,8 +60,8 @@ def drag(page, start, end):
 
 def use_every_control(page, slider, play):
     canvas = page.locator(".papercore-canvas")
-    for key in ("step", "radius"):
-        assert_changes(page, page.locator(f".papercore-{key} {slider}").press, "ArrowLeft")
+    for key, arrow in [("step", "ArrowLeft"), ("radius", "ArrowRight")]:
+        assert_changes(page, page.locator(f".papercore-{key} {slider}").press, arrow)
     assert_changes(page, drag, page, (0.15, 0.1), (0.35, 0.3))
     for key in ("ArrowUp", "ArrowRight", "Shift+ArrowRight"):
         assert_changes(page, canvas.press, key)
@@ -156,16 +156,13 @@ def test_the_notebook_works_in_jupyterlab(lab, page, store):
     page.wait_for_function(f"{session}.kernel.status === 'idle'")
     page.evaluate(f"void {session}.kernel.requestExecute({{code: 'import time; time.sleep(600)'}})")
     page.wait_for_function(f"{session}.kernel.status === 'busy'")  # so nothing below can need it
-    assert title_ink(page) < 128
+    wait_until(lambda: title_ink(page) < 60, 30)
     page.evaluate(
         "jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})"
     )
-    wait_until(lambda: title_ink(page) > 128, 30)
+    wait_until(lambda: title_ink(page) > 200, 30)
     page.locator("#jupyterlab-splash").wait_for(state="detached")
-    try:
-        use_every_control(page, ".noUi-handle", ".widget-play button")
-    finally:
-        page.screenshot(path="/tmp/lab.png")
+    use_every_control(page, ".noUi-handle", ".widget-play button")
 
 
 def test_the_colour_scale_and_the_percentiles_come_from_the_grids():

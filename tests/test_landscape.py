@@ -1,9 +1,11 @@
 import copy
+import re
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.decomposition import PCA
@@ -175,3 +177,10 @@ def test_bad_arguments(options, message):
 def test_a_grid_must_be_square():
     with pytest.raises(UserError, match=r"square array .* not \(2, 3\)"):
         Grid(np.ones((2, 3)))
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/landscapes.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert {file.name for file in tmp_path.iterdir()} == {"landscape.png", "explorer.html"}

@@ -140,7 +140,7 @@ class AttentionConfig(RunConfig):
     @property
     def examples(self) -> int:
         """`n_train`, or a guess likewise."""
-        return self.n_train or (200_000 if self.task == "ptb" else 20_000)
+        return self.n_train or (300_000 if self.task == "ptb" else 20_000)
 
     def slug(self) -> str:
         global_part = f"g{self.global_tokens}" if self.global_tokens else ""

@@ -57,6 +57,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
                 rows[control["kind"]] += self._widgets(control)
         boxes = [ipywidgets.HBox(row, layout={"flex_flow": "row wrap"}) for row in rows.values()]
         super().__init__([*boxes, self.canvas])
+        self.add_class("papercore-explorer")
 
     def _widgets(self, control: dict[str, Any]) -> list[Any]:
         key, count = control["key"], len(control["options"])

@@ -35,7 +35,7 @@ function paintLearningCurves(pen, box, curves, step, steps, { metric, unit, log 
   pen.line([[at, box.y], [at, box.y + box.h]], { alpha: 0.45 });
   for (const { look, steps, values } of curves) {
     pen.line(steps.map((each, i) => place(each, values[i])), { ...look, width: 1.6 });
-    const now = Math.max(0, steps.findLastIndex((each) => each <= step));
+    const now = steps.findLastIndex((each) => each <= step); // no dot before the curve starts
     pen.dot(place(steps[now], values[now]), 4.5, look.colour, pen.ink);
   }
 }

@@ -16,7 +16,6 @@ function mountExplorer(parent, scene, numbers, chosen) {
   Object.assign(canvas, { tabIndex: 0, className: "papercore-canvas" });
   canvas.setAttribute("role", "application");
   canvas.setAttribute("aria-label", "Loss landscapes");
-  canvas.dataset.lmSuppressShortcuts = "true"; // JupyterLab would take the arrow keys
   readout.className = "papercore-readout";
   readout.setAttribute("aria-live", "polite");
 

@@ -3,7 +3,7 @@
 // Each painter returns `toCanvas(place, share)`.
 
 const CONTOURS = 24;
-const MESH = 40; // cells a side: a finer surface would not turn smoothly
+const MESH = 30; // cells a side: a finer surface would not turn smoothly
 
 const cellPlace = (size, column, row) => [column, row].map((i) => (2 * i) / (size - 1) - 1);
 

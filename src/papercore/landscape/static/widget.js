@@ -8,6 +8,14 @@ export default {
     el.style.color = "var(--jp-ui-font-color0, inherit)";
     const explorer = mountExplorer(el, scene, numbers, (key) => model.get(key));
     for (const { key } of scene.controls) model.on(`change:${key}`, explorer.draw);
-    return explorer.remove;
+    // JupyterLab would take the arrow keys and Enter from the controls, to move between cells.
+    const keepKeys = ({ target }) => {
+      if (target.closest?.(".papercore-explorer")) target.dataset.lmSuppressShortcuts = "true";
+    };
+    document.addEventListener("focusin", keepKeys);
+    return () => {
+      document.removeEventListener("focusin", keepKeys);
+      explorer.remove();
+    };
   },
 };
