@@ -180,6 +180,9 @@ def test_the_colour_scale_and_the_percentiles_come_from_the_grids():
     ("grids", "options", "message"),
     [
         ([], {}, "papercore run 10"),
+        ({"a": Grid(X), "b": Grid(X, extent=2)}, {}, "need one `extent`"),
+        ({"mine": X}, {"curves": {"mien": ([1], [1])}}, "did you mean `mine`"),
+        ({"a": X}, {"curves": {"a": [1.0, 0.5]}}, "equally long"),
         ("grid.npy", {}, "square array"),
         (dict.fromkeys("abcde", X), {}, "at most 4 variants"),
         ({"a": X}, {"curves": {"a": ([1, 2], [1])}}, "equally long"),

@@ -66,6 +66,16 @@ def test_the_centre_is_the_models_loss_and_the_model_is_left_alone(device):
     assert grid.accuracy is None
 
 
+def test_it_works_inside_autocast_and_between_forward_and_backward():
+    model, loss = network()
+    with torch.autocast("cpu"):
+        pending = loss(model.eval())[0]
+        grid = landscape.compute(model, loss, size=3)
+        assert grid.centre == loss(model)[0].item()
+    assert len(np.unique(grid.loss)) > 5
+    pending.backward()
+
+
 def test_directions_take_the_norms_of_tensors_or_of_filters():
     model = nn.Sequential(nn.Conv2d(2, 3, 3), nn.LayerNorm(3), nn.Embedding(5, 2))
     sizes = [parameter.numel() for parameter in model.parameters()]
@@ -120,7 +130,7 @@ def test_a_named_grid_is_cached_resumed_and_refined():
     def calls(function=loss, **options):
         loss.calls = 0
         grid = landscape.compute(model, function, name="mine", **options)
-        return grid, loss.calls - 3  # three calls tell whether the loss is the same
+        return grid, loss.calls - 4  # four calls tell whether the loss is the same
 
     def interrupted(m):
         if loss.calls == 150:
@@ -147,7 +157,7 @@ def test_cells_that_are_not_finite_are_missing(kind, tmp_path):
     assert np.isnan(grid.loss).sum() == 6
     assert grid.centre == 0
     assert np.isfinite(grid.lipschitz(1)).all()
-    figure = landscape.plot(grid, kind)
+    figure = landscape.plot(grid, kind, label="$x_$", heading="$x_$")
     figure.savefig(tmp_path / "figure.png")
     assert figure.axes[0].get_title() == "$x_"
     picture = figure.axes[0].images[0]
@@ -159,13 +169,17 @@ def test_cells_that_are_not_finite_are_missing(kind, tmp_path):
     [
         ({"size": 20}, "misses the centre; use 19 or 21"),
         ({"size": 1_000_001}, "from 3 to 1001"),
+        ({"sise": 3}, "did you mean `size`"),
+        ({"loss": nn.CrossEntropyLoss()}, "a function of the model"),
+        ({"directions": (1, 2)}, "landscape.Plane"),
+        ({"path": {"a": {}}}, "by step number"),
         ({"extent": 0}, "`extent`"),
         ({"directions": "filtr"}, "did you mean `filter`"),
         ({"directions": Plane(torch.ones(2), torch.ones(2))}, "flat tensor of 52 numbers"),
         ({"path": [network()[0].state_dict()] * 3}, "copy.deepcopy"),
         ({"path": [{}, {}, {}]}, "lacks `0.weight`"),
         ({"loss": lambda m: torch.ones(3)}, "must return one number"),
-        ({"loss": lambda m: torch.rand(()), "name": "noisy"}, "fixed data"),
+        ({"loss": lambda m: torch.rand(())}, "fixed data"),
     ],
 )
 def test_bad_arguments(options, message):

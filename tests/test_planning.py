@@ -87,6 +87,11 @@ def test_the_explorer_uses_the_runs_of_05(profile):
     assert {c.id for c in explorer.configs} <= {c.id for c in landscapes.configs}
 
 
+def test_the_smoothness_verdict_follows_the_first_activation():
+    (chosen,) = plan_notebooks(["05"], "smoke", sets=["activations=gelu"])
+    assert {config.activation for config in chosen.configs if not config.parents()} == {"gelu"}
+
+
 def test_quick_gives_the_explorer_eight_checkpoints_at_21_by_21():
     (explorer,) = plan_notebooks(["10"], "quick")
     finest = [config for config in explorer.needs["explorer"] if config.level == 21]

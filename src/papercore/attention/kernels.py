@@ -29,11 +29,16 @@ class AttentionWithDropout(torch.autograd.Function):
     """`dropout(softmax(q k')) v`, editing one n x n matrix in place where autograd would copy it.
 
     `dropped` [models, count] indexes each model's flattened weights; the rest grow by `scale`.
+    Only the first `n` keys are real.
     """
 
     @staticmethod
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, dropped: Tensor, scale: float) -> Tensor:
-        weights = q.bmm(k.mT).softmax(-1)
+    def forward(
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, dropped: Tensor, scale: float, n: int
+    ) -> Tensor:
+        weights = q.bmm(k.mT)
+        weights[..., n:] = -math.inf
+        torch.softmax(weights, -1, out=weights)
         flat = weights.view(len(dropped), -1)
         lost = flat.gather(1, dropped)
         flat.scatter_(1, dropped, 0.0)
@@ -44,13 +49,14 @@ class AttentionWithDropout(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, dropped, weights, lost, mixed = ctx.saved_tensors
         # A score's gradient is its weight times (that weight's gradient - the row's weighted mean
         # of those). A dropped weight has no gradient of its own, but still has the second term.
         mean = (grad * mixed).sum(-1, keepdim=True)
         grad = grad * ctx.scale
+        grad_v = weights.mT.bmm(grad)
         scores = grad.bmm(v.mT).sub_(mean).mul_(weights)
         mean_at_dropped = mean.view(len(dropped), -1).gather(1, dropped // k.shape[1])
         scores.view(len(dropped), -1).scatter_(1, dropped, -lost * mean_at_dropped)
-        return scores.bmm(k), scores.mT.bmm(q), weights.mT.bmm(grad), None, None
+        return scores.bmm(k), scores.mT.bmm(q), grad_v, None, None, None

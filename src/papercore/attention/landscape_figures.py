@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -47,8 +48,10 @@ def contours_over_lipschitz(found: Landscapes, controls: MeasurementParameters) 
     for axes, grid in zip(panels, grids, strict=False):
         scale = figures.colour_scale(grids if controls.shared_scale else [grid])
         figures.draw_grid(axes, grid, "contours", scale, controls.contour_levels)
-        figures.colour_bar([axes], scale, LOSS if grid is grids[-1] else "")
-        axes.set(title=grid.variant, xlabel="First direction")
+        diverged = bool(np.isnan(grid.loss).all())
+        if not diverged:
+            figures.colour_bar([axes], scale, LOSS if grid is grids[-1] else "")
+        axes.set(title=grid.variant + " (diverged)" * diverged, xlabel="First direction")
     panels[0].set_ylabel("Second direction")
     for unused in panels[len(grids) : -2]:
         unused.remove()

@@ -139,6 +139,9 @@ class SweepParameters(Parameters):
 class MeasurementParameters(Parameters):
     """Figures show the first of `seeds`. Verdicts use them all."""
 
+    activations: Annotated[Several[Annotated[str, one_of("relu", "gelu")]], Field(min_length=1)] = (
+        Field(default=["relu"])
+    )
     checkpoint: Checkpoint = "last"
     n_examples: Count | None = None
     grid_size: GridSize = 21

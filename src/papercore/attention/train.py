@@ -116,7 +116,7 @@ def examples_per_pass(model: Encoder, tokens: Tensor) -> int:
     n = tokens.shape[-1]
     keys_per_query = n if model.mask.kind in ("full", "topk", "bottomk") else model.mask.size
     cached = 3200 if model.training else 5400
-    max_tokens, max_scores = (cached, 1_500_000) if tokens.is_cpu else (100_000, 50_000_000)
+    max_tokens, max_scores = (cached, 1_100_000) if tokens.is_cpu else (100_000, 50_000_000)
     return max(1, min(max_tokens // n, max_scores // (n * keys_per_query)))
 
 

@@ -12,7 +12,8 @@ import ipywidgets
 import traitlets
 
 from papercore.data.files import write_text
-from papercore.landscape.scene import Curves, as_grids, build_scene
+from papercore.landscape.grid import as_grids
+from papercore.landscape.scene import Curves, build_scene
 
 STATIC = Path(__file__).parent / "static"
 PLAY_EVERY_MS = 600

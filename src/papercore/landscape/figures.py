@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
 from papercore.errors import UserError, suggest
-from papercore.landscape.grid import Floats, Grid
+from papercore.landscape.grid import Floats, Grid, as_grids
 from papercore.report import layout
 from papercore.report.style import CYCLE, style, value_ticks
 
@@ -77,7 +77,8 @@ def colour_bar(beside: Sequence[Axes], scale: Normalize, label: str = "Loss") ->
     boxes, inch = [axes.get_position() for axes in beside], 1 / figure.get_figwidth()
     low, high = min(box.y0 for box in boxes), max(box.y1 for box in boxes)
     place = (max(box.x1 for box in boxes) + 0.07 * inch, low, 0.09 * inch, high - low)
-    bar = figure.colorbar(ScalarMappable(scale, "viridis"), cax=figure.add_axes(place), label=label)
+    bar = figure.colorbar(ScalarMappable(scale, "viridis"), cax=figure.add_axes(place))
+    bar.set_label(label, parse_math=False)
     bar.ax.grid(False)
     value_ticks(bar.ax.yaxis)
 
@@ -98,7 +99,7 @@ def draw_lipschitz(
                 curve,
                 color=grid.colour or CYCLE[number % len(CYCLE)],
                 linestyle=_DASHES[rank % len(_DASHES)],
-                marker="o" if number % 2 else "",
+                marker="o" if number % 2 else "s" * (len(radii) == 1),
                 markevery=max(1, len(radii) // 6),
                 ms=3,
                 label=f"{grid.variant}, percentile {percentile:g}",
@@ -119,7 +120,7 @@ def cells(grid: Grid) -> pd.DataFrame:
 
 @style()
 def plot(
-    grids: Grid | Sequence[Grid],
+    grids: Any,
     kind: str = "contours",
     *,
     levels: int = 100,
@@ -127,8 +128,8 @@ def plot(
     heading: str = "",
     label: str = "Loss",
 ) -> Figure:
-    """Grids side by side, as `contours` or as a `heatmap`."""
-    grids = [grids] if isinstance(grids, Grid) else list(grids)
+    """Grids side by side, as `contours` or as a `heatmap`. It takes what `Explorer` takes."""
+    grids = as_grids(grids)
     figure, panels = layout.panels(
         len(grids),
         columns=4 if shared_scale else 2,
@@ -144,7 +145,7 @@ def plot(
         scale = colour_scale(grids if shared_scale else [grid])
         draw_grid(axes, grid, kind, scale, levels)
         explained = f", {grid.path.explained:.0%} of the variance" if grid.path else ""
-        step = f", step {grid.step:g}" if len({each.step for each in grids}) > 1 else ""
+        step = f", step {grid.step:.12g}" if len({each.step for each in grids}) > 1 else ""
         empty = " (diverged)" if np.isnan(grid.loss).all() else ""
         axes.set_title(f"{grid.variant}{step}{explained}{empty}", parse_math=False)
         if not shared_scale or axes is panels[-1]:
@@ -179,7 +180,7 @@ def filmstrip(
     for index, axes in enumerate(panels):
         row, column = divmod(index, len(steps))
         axes.set(xticks=[], yticks=[])
-        axes.set_title("" if row else f"{unit} {steps[column]:g}", parse_math=False)
+        axes.set_title("" if row else f"{unit} {steps[column]:.12g}", parse_math=False)
         axes.set_ylabel("" if column else variants[row], parse_math=False)
         axes.yaxis.set_label_coords(-0.06, 0.5)
     colour_bar(panels, scale, label)

@@ -1,7 +1,7 @@
 """A measured landscape, and its Lipschitz estimate."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -109,6 +109,30 @@ def _square(values: Any, name: str) -> Floats:
         )
     array[~np.isfinite(array)] = np.nan
     return array
+
+
+def as_grids(given: Any) -> list[Grid]:
+    """From a grid or an array, a sequence of them, or a dict of either by variant."""
+    if isinstance(given, Mapping):
+        grids = [replace(g, variant=str(name)) for name, v in given.items() for g in as_grids(v)]
+    elif isinstance(given, Grid):
+        grids = [given]
+    elif isinstance(given, list | tuple) and all(isinstance(item, Grid) for item in given):
+        grids = list(given)
+        if len({(g.task, g.plane, g.variant, g.step) for g in grids}) == 1 < len(grids):
+            grids = [replace(grid, step=step) for step, grid in enumerate(grids)]
+    else:
+        try:
+            several = np.ndim(given[0]) == 2
+        except (TypeError, LookupError, ValueError):
+            several = False
+        grids = [Grid(loss, step=step) for step, loss in enumerate(given if several else [given])]
+    if not grids:
+        raise UserError(
+            "there are no landscapes to explore; pass some, or compute the study's own with "
+            "`papercore run 10_landscape_explorer`"
+        )
+    return grids
 
 
 def read_grid(

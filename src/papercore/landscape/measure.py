@@ -22,7 +22,9 @@ class Probe:
 
     def __init__(self, model: nn.Module, loss: Loss, plane: Plane) -> None:
         self.model, self.loss, self.plane = model, loss, plane
-        self._parameters: list[Tensor] = list(model.parameters())
+        self._parameters = [
+            parameter.data for parameter in model.parameters()
+        ]  # unseen by autograd
         device = self._parameters[0].device
         self._origin = flatten(self._parameters).to(device)
         if not plane.x.shape == plane.y.shape == self._origin.shape:
@@ -63,10 +65,12 @@ class Probe:
 
     def _at_checkpoint(self, state: Mapping[str, Tensor]) -> tuple[float, float]:
         with _preserved(self.model):  # the checkpoint brings its own running statistics
-            self.model.load_state_dict(state, strict=False)
+            for name, tensor in self.model.state_dict().items():
+                tensor.data.copy_(state.get(name, tensor))
             return self._measure()
 
     def _measure(self) -> tuple[float, float]:
+        torch.clear_autocast_cache()  # or a caller's autocast would keep the first weights
         result = self.loss(self.model)
         try:
             loss, accuracy = result if isinstance(result, tuple | list) else (result, math.nan)
@@ -80,12 +84,13 @@ class Probe:
 
 @contextlib.contextmanager
 def _preserved(model: nn.Module) -> Iterator[None]:
-    saved = [(tensor, tensor.clone()) for tensor in (*model.parameters(), *model.buffers())]
+    saved = [(tensor.data, tensor.clone()) for tensor in (*model.parameters(), *model.buffers())]
     try:
         yield
     finally:
         for tensor, copy in saved:
             tensor.copy_(copy)
+        torch.clear_autocast_cache()
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from papercore.data.files import require_writable
 from papercore.data.settings import Number, Seed, Settings
-from papercore.errors import UserError
+from papercore.errors import UserError, suggest
 from papercore.landscape.directions import Plane, flatten, principal_plane, random_plane
 from papercore.landscape.grid import Grid, make_grid, read_grid
 from papercore.landscape.measure import Checkpoints, Loss, Probe, fill_patch, probing
@@ -24,6 +24,8 @@ from papercore.runs.execute import attempt
 from papercore.runs.lease import LeaseLostError
 from papercore.runs.progress import Progress
 from papercore.runs.store import Store
+
+LABELS = ("variant", "task", "plane", "step", "colour")
 
 
 class _Arguments(Settings):
@@ -75,10 +77,10 @@ def compute(
     checked = _Arguments.parse({"size": size, "extent": extent, "seed": seed})
     size, extent = checked.size, checked.extent
     labels = ({"variant": name} if name else {}) | labels
-    Grid(np.zeros((3, 3)), **labels)  # a misspelt label should not wait for the whole grid
+    _check(model, loss, directions, labels)
     steps: Checkpoints | None = None
     if path is not None:
-        steps = path if isinstance(path, Mapping) else dict(enumerate(path))
+        steps = _by_step(path)
         labels = {"plane": "principal components", "step": max(steps, default=0)} | labels
     if isinstance(directions, Plane):
         plane = directions
@@ -88,12 +90,46 @@ def compute(
         plane = random_plane(model, checked.seed, directions)
         labels = {"plane": f"seed {seed}"} | labels
     with probing(model, loss, plane) as probe:
+        _require_repeatable(probe)
         if name:
             return _through_store(Store(outputs), name, probe, size, extent, steps, labels)
         values = np.empty((2, size, size))
         for row, column in np.ndindex(size, size):
             values[:, row, column] = probe.cell(column, row, size, extent)
         return make_grid(values, extent, probe.describe(steps), **labels)
+
+
+def _check(model: object, loss: object, directions: object, labels: Mapping[str, Any]) -> None:
+    if not isinstance(model, nn.Module):
+        raise UserError(f"`model` must be an nn.Module, not a {type(model).__name__}")
+    if not callable(loss) or isinstance(loss, nn.modules.loss._Loss):
+        raise UserError(
+            "`loss` must be a function of the model, as in `lambda m: criterion(m(x), y)`"
+        )
+    if not isinstance(directions, str | Plane):
+        raise UserError("`directions` must be 'filter', 'tensor' or `landscape.Plane(x, y)`")
+    for label in labels.keys() - set(LABELS):
+        known = [*LABELS, *_Arguments.model_fields, "directions", "path", "name", "outputs"]
+        raise UserError(f"unknown argument `{label}`; {suggest(label, known)}")
+
+
+def _by_step(path: Any) -> Checkpoints:
+    pairs = path.items() if isinstance(path, Mapping) else enumerate(path)
+    try:
+        return {float(step): state for step, state in pairs}
+    except (TypeError, ValueError):
+        raise UserError(
+            "`path` must be a list of state dicts, or a dict of them by step number"
+        ) from None
+
+
+def _require_repeatable(probe: Probe) -> None:
+    first, again = probe.at(0, 0), probe.at(0, 0)
+    if not np.allclose(first, again, rtol=1e-4, equal_nan=True):
+        raise UserError(
+            f"`loss` gave {first[0]:.6g} and then {again[0]:.6g} for the same weights; "
+            "evaluate it on fixed data, with no shuffling and no iterator that runs out"
+        )
 
 
 def _through_store(
@@ -145,11 +181,6 @@ def _fingerprint(probe: Probe, extent: float, path: Checkpoints | None) -> str:
     own = flatten([*probe.model.parameters(), *probe.model.buffers()])
     for tensor in (own, probe.plane.x, probe.plane.y):
         digest.update(tensor.to("cpu", torch.float64).numpy().tobytes())
-    first, again, away = probe.at(0, 0), probe.at(0, 0), probe.at(0.3 * extent, -0.2 * extent)
-    if not np.allclose(first, again, rtol=1e-5, equal_nan=True):
-        raise UserError(
-            f"`loss` gave {first[0]:.6g} and then {again[0]:.6g} for the same weights, so it "
-            "cannot be cached; evaluate it on fixed data, or leave out `name`"
-        )
+    first, away = probe.at(0, 0), probe.at(0.3 * extent, -0.2 * extent)
     digest.update(" ".join(f"{value:.6g}" for value in (*first, *away)).encode())
     return digest.hexdigest()

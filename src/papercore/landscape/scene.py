@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from papercore.data.files import finite
-from papercore.errors import UserError
+from papercore.errors import UserError, suggest
 from papercore.landscape.figures import value_range
 from papercore.landscape.grid import PERCENTILES, Floats, Grid
 from papercore.report.style import CYCLE
@@ -21,36 +21,12 @@ VIEWS = ["Contours", "Heat map", "Surface"]
 Curves = Mapping[Any, Sequence[Any]]  # variant or (task, variant) -> steps, loss, [accuracy]
 
 
-def as_grids(given: Any) -> list[Grid]:
-    """From a grid or an array, a sequence of them, or a dict of either by variant."""
-    if isinstance(given, Mapping):
-        grids = [replace(g, variant=str(name)) for name, v in given.items() for g in as_grids(v)]
-    elif isinstance(given, Grid):
-        grids = [given]
-    elif isinstance(given, list | tuple) and all(isinstance(item, Grid) for item in given):
-        grids = list(given)
-        if len({(g.task, g.plane, g.variant, g.step) for g in grids}) == 1 < len(grids):
-            grids = [replace(grid, step=step) for step, grid in enumerate(grids)]
-    else:
-        try:
-            several = np.ndim(given[0]) == 2
-        except (TypeError, LookupError, ValueError):
-            several = False
-        grids = [Grid(loss, step=step) for step, loss in enumerate(given if several else [given])]
-    if not grids:
-        raise UserError(
-            "there are no landscapes to explore; pass some, or compute the study's own with "
-            "`papercore run 10_landscape_explorer`"
-        )
-    return grids
-
-
 def build_scene(grids: Sequence[Grid], curves: Curves, unit: str) -> tuple[dict[str, Any], bytes]:
     tasks, planes, variants = (
         list(dict.fromkeys(getattr(grid, label) for grid in grids))
         for label in ("task", "plane", "variant")
     )
-    _check(grids, variants)
+    _check(grids, variants, curves)
     metrics = ["loss", "accuracy"] if any(g.accuracy is not None for g in grids) else ["loss"]
     cells = min(grid.size for grid in grids) // 2
     counts = np.unique(np.linspace(0, cells, MAX_RADII + 1).round().clip(1))
@@ -88,10 +64,13 @@ def build_scene(grids: Sequence[Grid], curves: Curves, unit: str) -> tuple[dict[
         for task in tasks
     ]
     step_labels = [  # tasks may differ in their steps
-        " / ".join(dict.fromkeys(f"{step:g}" for step in steps if step is not None))
+        " / ".join(dict.fromkeys(f"{step:.12g}" for step in steps if step is not None))
         for steps in itertools.zip_longest(*(task["steps"] for task in described))
     ]
-    radius_labels = [f"{radius * grids[0].extent:.3g}" for radius in radii]
+    extents = {grid.extent for grid in grids}  # where planes differ, the radius is a share
+    radius_labels = [
+        f"{r * grids[0].extent:.3g}" if len(extents) == 1 else f"{r:.0%}" for r in radii
+    ]
     scene = {
         "unit": unit,
         "variants": [
@@ -115,7 +94,17 @@ def build_scene(grids: Sequence[Grid], curves: Curves, unit: str) -> tuple[dict[
     return finite(scene), np.concatenate(chunks).clip(-3e38, 3e38).astype("<f4").tobytes()
 
 
-def _check(grids: Sequence[Grid], variants: list[str]) -> None:
+def _check(grids: Sequence[Grid], variants: list[str], curves: Curves) -> None:
+    planes = {(grid.task, grid.plane) for grid in grids}
+    if len({(grid.task, grid.plane, grid.extent) for grid in grids}) > len(planes):
+        raise UserError(
+            "grids that are compared need one `extent`; give the others another `plane`"
+        )
+    for key in curves:
+        if key not in variants and key not in {(grid.task, grid.variant) for grid in grids}:
+            raise UserError(
+                f"`curves`: no grid is of {key!r}; {suggest(str(key), map(str, variants))}"
+            )
     if len(variants) > MAX_VARIANTS:
         raise UserError(f"at most {MAX_VARIANTS} variants fit side by side; give the rest a `task`")
     if sum(grid.loss.size for grid in grids) > MAX_CELLS:
@@ -143,10 +132,14 @@ def _task(
     for variant in variants:
         curve = curves.get((grids[0].task, variant), curves.get(variant))
         curve = _centres([g for g in grids if g.variant == variant]) if curve is None else curve
-        columns = [_plain(column) for column in curve]
-        if len(columns) not in (2, 3) or len({len(column) for column in columns}) > 1:
+        columns = [np.atleast_1d(_plain(c)).tolist() for c in curve if c is not None]
+        if (
+            len(columns) not in (2, 3)
+            or np.ndim(curve[0]) != 1
+            or len({len(column) for column in columns}) > 1
+        ):
             raise UserError(
-                f"`curves` of {variant!r} must be steps, loss and, if any, accuracy, equally long"
+                f"`curves` of {variant!r} must be (steps, loss[, accuracy]), equally long"
             )
         lines.append(columns)
     return {"steps": sorted(steps), "scales": scales, "curves": lines}

@@ -95,10 +95,10 @@ class RunFolder:
         file = self.checkpoint(name)
         if not file.is_file():
             kept = sorted(f.stem for f in file.parent.glob("*.pt") if "state" not in f.stem)
-            fix = "" if self.is_finished() else ", or finish it with `papercore train`"
+            fix = f"delete {self.path} to train it again" if self.is_finished() else "let it finish"
             raise UserError(
                 f"{file} is missing: the run is {self.status()}, and it has "
-                f"{', '.join(kept) or 'no weights'}. Choose one of those{fix}"
+                f"{', '.join(kept) or 'no weights'}. Choose one of those, or {fix}"
             )
         try:
             return torch.load(file, map_location="cpu", weights_only=True)

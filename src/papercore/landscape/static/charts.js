@@ -28,9 +28,9 @@ function rangeOf(values) {
 
 /** `curves` has {look, steps, values} for each variant. */
 function paintLearningCurves(pen, box, curves, step, steps, { metric, unit, log }) {
-  const values = curves.flatMap((curve) => curve.values).filter((value) => !log || value > 0);
+  const [low, high] = rangeOf(curves.flatMap((curve) => curve.values));
   const x = makeScale(...rangeOf([...steps, ...curves.flatMap((curve) => curve.steps)]), false);
-  const place = paintAxes(pen, box, x, makeScale(...rangeOf(values), log), `${metric} through training`, unit);
+  const place = paintAxes(pen, box, x, makeScale(low, high, log && low > 0), `${metric} through training`, unit);
   const at = box.x + x.share(step) * box.w;
   pen.line([[at, box.y], [at, box.y + box.h]], { alpha: 0.45 });
   for (const { look, steps, values } of curves) {

@@ -54,7 +54,9 @@ function makePen(context, ink) {
     context.font = `${bold ? "600 " : ""}${size}px system-ui, sans-serif`;
     Object.assign(context, { textAlign: align, textBaseline: "middle", fillStyle: colour });
     context.globalAlpha = faint ? 0.72 : 1;
-    context.fillText(string, x, y, max);
+    let shown = string;
+    while (context.measureText(shown).width > 1.15 * max && shown.length > 2) shown = `${shown.slice(0, -2)}…`;
+    context.fillText(shown, x, y, max);
     context.globalAlpha = 1;
   }
   /** A line through points, with a gap wherever one is missing. */
