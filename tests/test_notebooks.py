@@ -28,11 +28,12 @@ def test_smoke_makes_every_figure_and_claim(store, device):
     fields = "id statement rule verdict per_seed measured published seeds scale"
     assert list(claims["topk-learns-faster"]) == fields.split()
     assert {claim["verdict"] for claim in claims.values()} == {"inconclusive"}  # one seed
+    assert (folder / "metrics/n20-seed0/metrics_d8.jsonl").exists()
     assert {file.stem for file in folder.glob("figures/attention/*.csv")} >= paper_outputs()
     assert (folder / "explorer.html").exists()
     for plan in plan_notebooks([], "smoke"):
         for id in set(plan.needs) - set(claims):
-            kinds = {file.suffix for file in folder.glob(f"figures/attention/{id}.*")}
+            kinds = {file.suffix for file in folder.glob(f"figures/*/{id}.*")}
             assert kinds == ({".csv", ".tex"} if "table" in id else {".csv", ".png", ".pdf"}), id
         executed = folder / "notebooks" / plan.notebook.path.name
         outputs = [o for cell in nbformat.read(executed, 4).cells for o in cell.get("outputs", [])]

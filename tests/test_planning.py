@@ -74,7 +74,7 @@ def test_every_figure_can_be_asked_for_in_every_profile(profile):
 
 
 def test_the_paper_has_101_outputs_from_3460_training_runs():
-    plans = plan_notebooks([], "paper")
+    plans = plan_notebooks(["01", "02", "03", "04", "05", "06", "10"], "paper")
     ids = {id for each in plans for id in each.needs}
     assert len(paper_outputs()) == 101
     assert ids >= paper_outputs()

@@ -1,9 +1,6 @@
 import gzip
 import hashlib
 import math
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 import sentencepiece
@@ -71,22 +68,15 @@ def test_settings_that_the_text_cannot_meet(store, changes, message):
 
 
 @pytest.fixture
-def remote(tmp_path, monkeypatch):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+def remote(tmp_path, served):
     (tmp_path / "good.txt").write_bytes(TEXT)
     (tmp_path / "bad.txt").write_text("<html>Sign in</html>")
-    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     checksum = f"md5:{hashlib.md5(TEXT).hexdigest()}"
-    yield lambda name: RemoteFile(
-        "a/b.txt", f"http://127.0.0.1:{server.server_port}/{name}", checksum
-    )
-    server.shutdown()
-    server.server_close()
+    return lambda name: RemoteFile("a/b.txt", served + name, checksum)
 
 
 def test_a_download_is_checked_and_kept(remote):
-    for name, cause in [("bad.txt", "the wrong checksum"), ("gone.txt", "HTTPError")]:
+    for name, cause in [("bad.txt", "the wrong checksum"), ("gone.txt", "404")]:
         with pytest.raises(UserError, match=f"{cause}.*put the file at"):
             remote(name).read()
     assert list((data_folder() / "a").iterdir()) == []
@@ -100,6 +90,6 @@ def test_a_local_copy_may_be_gzipped_and_is_checked(remote):
     assert remote("gone.txt").read() == TEXT
     for content, cause in [(gzip.compress(b"edited"), "wrong checksum"), (b"\x1f\x8b", "be read")]:
         copy.write_bytes(content)
-        with pytest.raises(UserError, match=f"b.txt.gz .*{cause}.*delete it"):
+        with pytest.raises(UserError, match=f"b.txt.gz .*{cause}"):
             remote("good.txt").read()
         assert copy.read_bytes() == content

@@ -1,6 +1,6 @@
-from . import attention, landscape
+from . import attention, double_descent, landscape
 from .errors import UserError
 from .pipeline.session import Session
 from .registry import load_model
 
-__all__ = ["Session", "UserError", "attention", "landscape", "load_model"]
+__all__ = ["Session", "UserError", "attention", "double_descent", "landscape", "load_model"]

@@ -128,6 +128,33 @@ def status(
     print(f"{', '.join(f'{counts[kind]} {kind}' for kind in kinds)} in {store.path}")
 
 
+data = typer.Typer(help="Prepare data sets.", no_args_is_help=True)
+app.add_typer(data, name="data")
+
+
+@data.command()
+def prepare(
+    name: Annotated[str, typer.Argument(help="iwslt14, or a name for your own parallel text.")],
+    source: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH",
+            help="IWSLT's archive or its folder; for your own text a TSV, or twice for two files.",
+        ),
+    ] = None,
+    to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write here instead of in the data folder.")
+    ] = None,
+    outputs: Outputs = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Download or read parallel text, split it, and print the folder written."""
+    from papercore.double_descent.prepare import prepare
+
+    _use_data_dir(data_dir)
+    print(prepare(name, source or [], to))
+
+
 def _fail_if(failures: list[str]) -> None:
     if failures:
         raise UserError("\n".join(failures))

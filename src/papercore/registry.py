@@ -22,6 +22,7 @@ KINDS = {  # by `study`, then by `kind`, which training runs leave out
         "landscape": "papercore.attention.measurements:LandscapeConfig",
         "statistics": "papercore.attention.measurements:StatisticsConfig",
     },
+    "double_descent": {"training": "papercore.double_descent.config:TranslationConfig"},
 }
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -88,7 +89,7 @@ def load_model(run_folder: str | Path, checkpoint: str = "last") -> "nn.Module":
     weights = folder.load(checkpoint)
     try:
         return config.restore(weights).eval()
-    except (RuntimeError, TypeError):
+    except (RuntimeError, TypeError, KeyError):
         raise UserError(
             f"{folder.checkpoint(checkpoint)} does not hold weights for the model in config.json; "
             "choose `last`, `best` or an `epoch-N`"

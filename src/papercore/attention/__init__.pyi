@@ -2,7 +2,7 @@ from .bound_figures import bound_w_figure, bound_x_figure, focus, norms_table, s
 from .claims import BOUNDS_HOLD, FIXED_MASKS_DO_NOT, TOPK_LEARNS_FASTER, TOPK_SMOOTHER, claim_runs
 from .config import PAPER_SEEDS, AttentionConfig
 from .figures import compact, extended, sweep
-from .illustrations import describe_runs, show_activations, show_example, show_masks, show_window
+from .illustrations import show_activations, show_example, show_masks, show_window
 from .landscape_figures import (
     contours_over_lipschitz,
     lipschitz,
@@ -31,7 +31,6 @@ __all__ = [
     "claim_runs",
     "compact",
     "contours_over_lipschitz",
-    "describe_runs",
     "extended",
     "focus",
     "lipschitz",

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from papercore.attention import data, listops, text
 from papercore.attention.tasks import TASKS, TEXT_TASKS
 from papercore.data.folders import locate
-from papercore.data.settings import Number, Seed, Whole, bare, one_of
+from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
 from papercore.runs.config import RunConfig
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ TaskName = Annotated[str, one_of(*TASKS, *TEXT_TASKS)]
 MaskName = Annotated[str, one_of("full", "topk", *FIXED_MASKS, "bottomk", "random")]
 Activation = Annotated[str, one_of("relu", "gelu", "mish")]
 OptimizerName = Annotated[str, one_of("sgd", "adam")]
-Count = Annotated[Whole, Field(ge=1, le=10_000_000)]
 Width = Annotated[Whole, Field(ge=2, le=16_384)]
 Depth = Annotated[Whole, Field(ge=1, le=256)]
 

@@ -1,9 +1,8 @@
 """What the notebooks show before any training: an example, the masks, and the work ahead."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 
-import pandas as pd
 import torch
 from IPython.display import Image
 from matplotlib.colors import LinearSegmentedColormap
@@ -19,8 +18,6 @@ from papercore.attention.variants import Variant
 from papercore.data import corpora, pieces
 from papercore.report.exhibits import SCREEN_DPI
 from papercore.report.style import BLACK, style
-from papercore.runs.config import RunConfig
-from papercore.runs.store import with_parents
 
 
 def show_example(task: str, seq_len: int = 20) -> None:
@@ -70,25 +67,11 @@ def show_window(vocab_size: int = 1000, length: int = 12) -> None:
     """Print one example of the next-token task, from the text that comes with Python."""
     lines = corpora.lines("pydoc", "train")
     model = pieces.train_tokenizer(lines, "bpe", vocab_size, "pydoc")
-    line = next(ids for ids in pieces.encode(model, lines[:100]) if len(ids) > length)
-    *window, label = pieces.spell(model, line[: length + 1])
+    line = next(cut for cut in pieces.cut(model, lines[:100]) if len(cut) > length)
+    *window, label = line[: length + 1]
     print(f"{' '.join(window)}  →  {label}")
 
 
 def _picture(figure: Figure, description: str) -> Image:
     figure.savefig(png := io.BytesIO(), format="png")
     return Image(png.getvalue(), width=round(figure.get_figwidth() * SCREEN_DPI), alt=description)
-
-
-def describe_runs(needs: Mapping[str, Sequence[RunConfig]]) -> pd.DataFrame:
-    """For each task and kind of run: how many, and roughly how long on one core."""
-    rows = []
-    for run in with_parents(config for configs in needs.values() for config in configs):
-        (trained,) = run.parents() or (run,)
-        assert isinstance(trained, AttentionConfig)
-        rows.append((trained.task, getattr(run, "kind", "training"), run.cost() / 60))
-    groups = pd.DataFrame(rows, columns=["task", "kind", "minutes"]).groupby(
-        ["task", "kind"], sort=False
-    )
-    table = groups["minutes"].agg(["size", "sum"]).round(1)
-    return table.set_axis(["runs", "core-minutes, roughly"], axis=1)

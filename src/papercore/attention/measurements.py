@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from papercore.attention.config import AttentionConfig, Count
-from papercore.data.settings import Number, Seed, Whole, one_of
+from papercore.attention.config import AttentionConfig
+from papercore.data.settings import Count, Number, Seed, Whole, one_of
 from papercore.landscape.patches import GridSize, point_count
 from papercore.runs.config import Measurement
 from papercore.runs.store import Store

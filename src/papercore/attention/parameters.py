@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field, create_model
+from pydantic import AfterValidator, Field
 
 from papercore.attention.config import (
     FIXED_MASKS,
     PAPER_SEEDS,
     Activation,
     AttentionConfig,
-    Count,
     Depth,
     MaskName,
     TaskName,
@@ -22,10 +21,10 @@ from papercore.attention.measurements import (
     StatisticsConfig,
     checkpoints,
 )
-from papercore.data.settings import Number, Seed, Settings, Several, Whole, one_of
+from papercore.data.settings import Count, Number, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.landscape.patches import GridSize, patches
-from papercore.report.parameters import Seeds, StudyParameters
+from papercore.report.parameters import Seeds, StudyParameters, optional_keys
 
 MASK_KEYS = ("mask", "mask_size", "global_tokens")
 RECIPE_KEYS = tuple(
@@ -34,22 +33,15 @@ RECIPE_KEYS = tuple(
 PAPER_SIZES, PAPER_GLOBAL_TOKENS = (5, 9), (0, 1, 3)
 
 
-def _optional(name: str, keys: tuple[str, ...]) -> type[Settings]:
-    """Config keys with their own checks, but `None` by default: the paper's value."""
-    fields = AttentionConfig.model_fields
-    optional: dict[str, Any] = {k: (fields[k].rebuild_annotation() | None, None) for k in keys}
-    return create_model(name, __base__=Settings, **optional)
-
-
 def _overrides(keys: tuple[str, ...]) -> AfterValidator:
-    schema = _optional("Overrides", keys)
+    schema = optional_keys(AttentionConfig, keys)
     return AfterValidator(lambda values: schema.parse(values).model_dump(include=set(values)))
 
 
 if TYPE_CHECKING:
     Recipe = Settings
 else:
-    Recipe = _optional("Recipe", RECIPE_KEYS)
+    Recipe = optional_keys(AttentionConfig, RECIPE_KEYS)
 Variant = Annotated[dict[str, Any], _overrides((*MASK_KEYS, *RECIPE_KEYS))]
 TaskRecipe = Annotated[dict[str, Any], _overrides(("task", *RECIPE_KEYS))]
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from papercore.attention.tasks import Ids
 from papercore.data import corpora, pieces
-from papercore.data.files import atomic
 from papercore.errors import UserError
-from papercore.runs.config import digest
 
 if TYPE_CHECKING:
     from papercore.attention.config import AttentionConfig
@@ -19,15 +17,9 @@ if TYPE_CHECKING:
 def tokenizer(config: "AttentionConfig", cache: Path | None) -> bytes:
     """The SentencePiece model of the training text."""
     assert config.tokenizer and config.vocab_size
+    identity, lines = corpora.identity(config.task), lambda: corpora.lines(config.task, "train")
     recipe = (config.tokenizer, config.vocab_size, config.task)
-    name = f"{config.task}-{digest([*recipe, corpora.identity(config.task)])[:12]}.model"
-    if cache and (cache / name).exists():
-        return (cache / name).read_bytes()
-    model = pieces.train_tokenizer(corpora.lines(config.task, "train"), *recipe)
-    if cache:
-        with atomic(cache / name) as file:
-            file.write(model)
-    return model
+    return pieces.cached_tokenizer(cache, identity, lines, *recipe)
 
 
 def load_windows(config: "AttentionConfig", cache: Path | None) -> dict[str, Ids]:

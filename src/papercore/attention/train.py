@@ -17,7 +17,7 @@ from papercore.attention.model import Encoder
 from papercore.attention.tasks import TASKS
 from papercore.attention.text import tokenizer
 from papercore.data.files import atomic
-from papercore.runs.run import DivergedError, Run
+from papercore.runs.run import DivergedError, Run, seeded
 
 MAX_GRADIENT_NORM = 0.5
 ORDER, TRAINING, EVALUATION = range(3)  # the streams of draws in one epoch
@@ -121,15 +121,13 @@ def examples_per_pass(model: Encoder, tokens: Tensor) -> int:
 
 
 def build_model(config: AttentionConfig) -> Encoder:
-    """The untrained model. It is drawn on the CPU, so every device starts from the same one."""
     if config.vocab_size:
         n_symbols = n_classes = config.vocab_size
     else:
         n_symbols, n_classes = len(TASKS[config.task].symbols), TASKS[config.task].n_classes
     unpadded = config.is_text and config.mask not in FIXED_MASKS
     shape = {"d_model", "d_mlp", "n_layers", "n_heads", "activation", "dropout", "inv_temp"}
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)
+    with seeded(config.seed):
         return Encoder(
             n_symbols=n_symbols,
             n_classes=n_classes,

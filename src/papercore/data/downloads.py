@@ -1,12 +1,11 @@
 """Real data sets: found in the data folder, or downloaded, and checked either way."""
 
-import gzip
 import hashlib
 import sys
-import zlib
 from dataclasses import dataclass
 
 from papercore.data.folders import data_folder
+from papercore.data.lines import read_bytes
 from papercore.errors import UserError
 
 
@@ -23,10 +22,7 @@ class RemoteFile:
         if not plain.exists() and not zipped.exists():
             self._download()
         path = plain if plain.exists() else zipped
-        try:
-            content = path.read_bytes() if path == plain else gzip.decompress(path.read_bytes())
-        except (OSError, EOFError, zlib.error) as error:
-            raise UserError(f"{path} cannot be read ({error}); delete it to download it") from None
+        content = read_bytes(path)
         algorithm, _, expected = self.checksum.partition(":")
         found = hashlib.new(algorithm, content).hexdigest()
         if found != expected:
@@ -45,7 +41,9 @@ class RemoteFile:
         try:
             pooch.retrieve(self.url, self.checksum, target.name, target.parent, None, downloader)
         except (OSError, ValueError) as error:
-            cause = "the wrong checksum" if "hash of" in str(error) else type(error).__name__
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            cause = f"the server answered {status}" if status else type(error).__name__
+            cause = "it arrived with the wrong checksum" if "hash of" in str(error) else cause
             raise UserError(
                 f"could not download {self.url} ({cause}); put the file at {target}, "
                 "or name a data folder that has it with --data-dir"

@@ -1,14 +1,43 @@
 """SentencePiece tokenizers, trained once and kept."""
 
+import hashlib
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from papercore.data.files import atomic
 from papercore.errors import UserError
 
 
-def train_tokenizer(lines: Sequence[str], model_type: str, vocab_size: int, corpus: str) -> bytes:
-    """A serialised model with exactly `vocab_size` pieces. One thread makes it repeatable."""
+def cached_tokenizer(
+    cache: Path | None,
+    identity: object,
+    lines: Callable[[], Sequence[str]],
+    model_type: str,
+    vocab_size: int,
+    corpus: str,
+    verbatim: bool = False,
+) -> bytes:
+    """`train_tokenizer`, once for each `identity` of the text."""
+    key = hashlib.sha256(repr([identity, model_type, vocab_size, verbatim]).encode()).hexdigest()
+    file = cache and cache / f"{corpus}-{key[:12]}.model"
+    if file and file.exists():
+        return file.read_bytes()
+    model = train_tokenizer(lines(), model_type, vocab_size, corpus, verbatim)
+    if file:
+        with atomic(file) as partial:
+            partial.write(model)
+    return model
+
+
+def train_tokenizer(
+    lines: Sequence[str], model_type: str, vocab_size: int, corpus: str, verbatim: bool = False
+) -> bytes:
+    """A serialised model with exactly `vocab_size` pieces. One thread makes it repeatable.
+
+    `verbatim` turns normalisation off, so that pieces spell the very text that BLEU compares.
+    """
     import sentencepiece
 
     model = io.BytesIO()
@@ -20,6 +49,7 @@ def train_tokenizer(lines: Sequence[str], model_type: str, vocab_size: int, corp
             vocab_size=vocab_size,
             num_threads=1,
             minloglevel=3,
+            normalization_rule_name="identity" if verbatim else "nmt_nfkc",
         )
     except RuntimeError as error:
         if most := re.search(r"value <= (\d+)", str(error)):
@@ -39,7 +69,8 @@ def encode(model: bytes, lines: Sequence[str]) -> list[list[int]]:
     return list(processor.encode(list(lines), num_threads=1))
 
 
-def spell(model: bytes, ids: Sequence[int]) -> list[str]:
+def cut(model: bytes, lines: Sequence[str]) -> list[list[str]]:
     import sentencepiece
 
-    return list(sentencepiece.SentencePieceProcessor(model_proto=model).id_to_piece(list(ids)))
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+    return list(processor.encode(list(lines), out_type=str, num_threads=1))

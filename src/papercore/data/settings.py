@@ -129,6 +129,7 @@ def _without_repeats(items: list[T]) -> list[T]:
 
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Number = Annotated[float, BeforeValidator(_not_a_flag), AfterValidator(lambda x: x + 0.0)]  # no -0
+Count = Annotated[Whole, Field(ge=1, le=10_000_000)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Several = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
 

@@ -71,6 +71,21 @@ class Session:
     def offers(self, name: str) -> bool:
         return any(self._answers(id, name) for id in self._offered)
 
+    def describe(self, needs: Needs) -> "pd.DataFrame":
+        """For each data set and kind of run: how many, and roughly how long on one core."""
+        import pandas as pd
+
+        runs = with_parents(config for configs in needs.values() for config in configs)
+        rows = [
+            (run.slug().partition("-")[0], getattr(run, "kind", "training"), run.cost())
+            for run in runs
+        ]
+        groups = pd.DataFrame(rows, columns=["data", "kind", "seconds"]).groupby(
+            ["data", "kind"], sort=False
+        )
+        minutes = (groups["seconds"].sum() / 60).round(1)
+        return pd.DataFrame({"runs": groups.size(), "core-minutes, roughly": minutes})
+
     def train(self, needs: Needs) -> "pd.DataFrame":
         """Train what the store lacks. Returns the metrics, a row for each run and epoch or step."""
         require_figures(self.values["figures"], [self])

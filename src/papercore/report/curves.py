@@ -37,18 +37,20 @@ def draw(
     look: Mapping[str, Any],
     *,
     label: str,
-    x: str = "epoch",
+    over: str = "epoch",
+    x: str | None = None,
     band: bool = True,
 ) -> pd.DataFrame:
     """Draw one variant's runs, and return what was plotted."""
+    x = x or over
     diverged = runs.loc[runs["status"] == "diverged", "seed"].nunique()
     label += f" ({diverged} diverged)" if diverged else ""
     if band:
-        data = summarise(runs, metric)
+        data = summarise(runs, metric, over)
         axes.fill_between(data[x], data["q25"], data["q75"], color=look["color"], alpha=0.15, lw=0)
         lines = [(data[x], data["median"])]
     else:
-        data = runs[["seed", "epoch", "seconds", metric]].rename(columns={metric: "value"})
+        data = runs[["seed", over, "seconds", metric]].rename(columns={metric: "value"})
         lines = [(one[x], one["value"]) for _, one in data.groupby("seed", sort=False)]
     every = max(1, len(lines[0][0]) // 5)
     offset = len(axes.lines) * max(1, every // 6)  # curves that coincide still show their markers

@@ -29,6 +29,14 @@ class StoppedError(Exception):
     """The run was asked to stop, and has saved its state."""
 
 
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For building a model on the CPU, so that every device starts from the same weights."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
 class Run:
     """What a training loop is handed. A loop looks like this:
 
@@ -78,7 +86,7 @@ class Run:
         self._save(total, parts)
         self.folder.checkpoint("state-previous").unlink(missing_ok=True)
 
-    def log(self, **metrics: float) -> None:
+    def log(self, **metrics: Any) -> None:
         """Add a line to the metrics and the log. A loss that is not finite ends the run."""
         self.record(**metrics)
         self._say(self._lines[-1].rstrip())

@@ -1,0 +1,97 @@
+"""The translation study at width 64 and the paper's depth, against `nn.Transformer` used plainly.
+
+It needs IWSLT in the data folder ($PAPERCORE_DATA). The model is untrained, so it rarely ends a
+sentence: both sides decode `--decode` tokens. `--memory` scores BLEU on 18,000 pairs instead.
+"""
+
+import argparse
+import resource
+import sys
+
+import torch
+from harness import compare, start
+from plain_translator import PlainTranslator
+
+from papercore.double_descent import TranslationConfig, scoring, train
+from papercore.double_descent.data import batch_indices, load_dataset
+
+
+def padded(examples):
+    return scoring.pad([e.source for e in examples]), scoring.pad([e.target for e in examples])
+
+
+def speed(decode: int) -> bool:
+    config = TranslationConfig(n_valid=256, n_test=32)
+    dataset = load_dataset(config)
+    pairs, valid, test = dataset.splits.values()
+    model = train.build_model(config, len(dataset.vocabulary))
+    plain = PlainTranslator(config, model.state_dict())
+    optimizer, plain_optimizer = (
+        train.build_optimizer(config, model),
+        torch.optim.AdamW(plain.parameters(), 1e-6),
+    )
+    groups = [[pairs[i] for i in group] for group in batch_indices(pairs, config.max_tokens)[4::10]]
+    batches, plain_batches = (
+        [scoring.make_batch(group) for group in groups],
+        list(map(padded, groups)),
+    )
+
+    def plain_steps() -> None:
+        plain.train()
+        for batch in plain_batches:
+            plain_optimizer.zero_grad()
+            plain.loss(*batch, config.label_smoothing)[0].backward()
+            plain_optimizer.step()
+
+    def our_steps() -> None:
+        for batch in batches:
+            train.train_step(config, model, optimizer, batch, step=1)
+
+    unsorted = [padded(valid[start : start + 64]) for start in range(0, len(valid), 64)]
+    by_length = scoring.make_batches(valid, train.CPU_EVAL_TOKENS, torch.device("cpu"))
+
+    @torch.no_grad()
+    def plain_validation() -> None:
+        plain.eval()
+        for source, target in unsorted:
+            loss, logits = plain.loss(source, target, 0.0)
+            float(loss), int((logits.argmax(-1) == target[:, 1:].flatten()).sum())
+
+    def our_validation() -> None:
+        scoring.evaluate(model, by_length, config.label_smoothing, "valid")
+
+    source = padded(test)[0]
+    decoders = (lambda: plain.translate(source, decode), lambda: model.translate(source, decode))
+    return all(
+        [
+            compare(f"{len(groups)} training steps", plain_steps, our_steps, 3, 1),
+            compare(f"{len(valid)} validation pairs", plain_validation, our_validation, 3, 3),
+            compare(f"decoding {len(test)} x {decode}", *decoders, 3, 5),
+        ]
+    )
+
+
+def memory(decode: int) -> bool:
+    config = TranslationConfig(n_train=18_000)
+    dataset = load_dataset(config)
+    model, pairs = train.build_model(config, len(dataset.vocabulary)), dataset.splits["train"]
+    hypotheses = scoring.translate_all(model, dataset, pairs, decode)
+    scoring.bleu(hypotheses, [pair.reference for pair in pairs], tokenised=True)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e9 if sys.platform == "darwin" else 1e6
+    )
+    print(f"BLEU on 18,000 pairs, {decode} tokens each: {peak:.2f} GB at the peak, limit 2")
+    return peak < 2
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--decode", type=int, default=32)
+    parser.add_argument("--memory", action="store_true")
+    arguments = parser.parse_args()
+    start()
+    sys.exit(not (memory if arguments.memory else speed)(arguments.decode))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Text files with a sentence on each line."""
+
+import gzip
+import zlib
+from pathlib import Path
+
+from papercore.errors import UserError
+
+MAX_BYTES = 500_000_000
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unzipped if its name ends in .gz."""
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path} cannot be read ({error}); get a complete copy") from None
+    if len(content) > MAX_BYTES:
+        raise UserError(f"{path} holds over {MAX_BYTES:,} bytes; use a part of it")
+    return content
+
+
+def split_lines(content: bytes, source: object) -> list[str]:
+    """Only line feeds and carriage returns end a line: U+2028 and its kin are part of one."""
+    try:
+        lines = [line.decode("utf-8-sig") for line in content.splitlines()]
+    except UnicodeDecodeError:
+        raise UserError(f"{source} is not UTF-8 text; save it as UTF-8") from None
+    while lines and not lines[-1].strip():
+        lines.pop()
+    return lines
+
+
+def read_lines(path: Path) -> list[str]:
+    return split_lines(read_bytes(path), path)

@@ -1,0 +1,108 @@
+"""One training run of the double-descent study. Omitted keys take the paper's value."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
+from papercore.double_descent import corpus as corpora
+from papercore.runs.config import RunConfig
+
+if TYPE_CHECKING:
+    from papercore.double_descent.model import Translator
+
+Width = Annotated[Whole, Field(ge=2, le=4096)]
+
+
+class TranslationConfig(RunConfig):
+    runner: ClassVar[str] = "papercore.double_descent.train:train"
+
+    study: Annotated[str, one_of("double_descent")] = "double_descent"
+    corpus: Annotated[str, AfterValidator(corpora.checked_name)] = "iwslt14"
+    pool: Annotated[str, one_of("train", "valid")] = "train"  # the split to sample from
+    tokenizer: Annotated[str, one_of("given", "unigram", "bpe")] = "given"
+    vocab_size: Annotated[Whole, Field(ge=8, le=100_000)] | None = None
+    max_words: Count | None = None  # longer pairs are left out of every split
+    n_train: Count = 4000
+    n_valid: Count | None = None  # the first pairs of the split; `None` for all
+    n_test: Count | None = None
+    subsample_seed: Seed = 42
+    d_model: Width = 64
+    n_layers: Annotated[Whole, Field(ge=1, le=64)] = 6
+    n_heads: Annotated[Whole, Field(ge=1, le=256)] = 8
+    d_ff_multiplier: Annotated[Whole, Field(ge=1, le=64)] = 4
+    max_len: Annotated[Whole, Field(ge=4, le=8192)] = 512
+    optimizer: Annotated[str, one_of("adam_w")] = "adam_w"
+    weight_decay: Annotated[Number, Field(ge=0)] = 0.01
+    lr_scale: Annotated[Number, Field(gt=0, le=1e30)] = 1.0  # multiplies the schedule
+    label_smoothing: Annotated[Number, Field(ge=0, lt=1)] = 0.1
+    max_steps: Count = 80_000
+    max_tokens: Count = 4096
+    warmup_steps: Count = 4000
+    log_interval: Count = 100
+    eval_interval: Count = 100
+    max_decode: Count = 128
+    precision: Annotated[str, one_of("fp32", "bf16")] = "fp32"
+    seed: Seed = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_the_tokenizer(cls, given: Any) -> Any:
+        """IWSLT and the generated pairs come in pieces. A user's own text needs SentencePiece."""
+        if not isinstance(given, Mapping):
+            return given
+        in_pieces = bare(given.get("corpus") or "iwslt14") in ("iwslt14", "generated")
+        tokenizer = given.get("tokenizer") or ("given" if in_pieces else "unigram")
+        size = given.get("vocab_size")
+        size = 8000 if size is None and bare(tokenizer) != "given" else size
+        return {**given, "tokenizer": tokenizer, "vocab_size": size}
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.d_model % self.n_heads:
+            nearest = max(1, round(self.d_model / self.n_heads)) * self.n_heads
+            raise ValueError(
+                f"`d_model` is {self.d_model}, which {self.n_heads} heads do not divide; "
+                f"use {nearest}, or change `n_heads`"
+            )
+        if self.tokenizer == "given" and self.vocab_size:
+            raise ValueError(
+                "`vocab_size` needs `tokenizer: unigram` or `bpe`; add one, or remove it"
+            )
+        return self
+
+    def slug(self) -> str:
+        return f"{self.corpus}-n{self.n_train}-d{self.d_model}"
+
+    def data_id(self) -> str:
+        used = corpora.SPLITS[corpora.SPLITS.index(self.pool) :]
+        return corpora.identity(self.corpus, used, with_bpe=self.tokenizer == "given")
+
+    def prepare(self, cache: Path) -> None:
+        from papercore.double_descent.data import load_dataset
+
+        load_dataset(self, cache)
+
+    def cost(self) -> float:
+        d = self.d_model
+        flops_per_token = 2 * d * (28 * self.n_layers * d + self._pieces())
+        real = self.corpus != "generated"
+        held_out = (self.n_valid or (7000 if real else 200)) * (25 if real else 10)
+        tokens = self.max_steps * (3 * self.max_tokens + held_out / self.eval_interval)
+        return tokens * flops_per_token / 25e9 + self.max_steps * self.n_layers * 4e-3
+
+    def memory_bytes(self) -> float:
+        per_token = 4 * self._pieces() + self.n_layers * (60 * self.d_model + 200 * self.n_heads)
+        return 0.9e9 + 4 * self.max_tokens * per_token + 16 * 28 * self.n_layers * self.d_model**2
+
+    def restore(self, weights: dict[str, Any]) -> "Translator":
+        from papercore.double_descent.train import build_model
+
+        model = build_model(self, len(weights["embedding.weight"]))
+        model.load_state_dict(weights)
+        return model
+
+    def _pieces(self) -> int:
+        return self.vocab_size or (204 if self.corpus == "generated" else 10_150)

@@ -1,0 +1,111 @@
+"""Parallel text as it lies in the data folder, and what identifies it."""
+
+import functools
+import hashlib
+import re
+from pathlib import Path
+
+from papercore.data.folders import data_folder
+from papercore.data.lines import read_lines
+from papercore.data.settings import bare
+from papercore.data.tables import find_file
+from papercore.double_descent import generated
+from papercore.errors import UserError
+
+Pairs = list[tuple[str, str]]
+
+SPLITS = ("train", "valid", "test")
+STANDARD_COUNTS = {"train": 160_239, "valid": 7_283, "test": 6_750}
+# Of the standard splits, as `_digest` sees them. The training split is known by its size alone.
+STANDARD_DIGESTS = {"valid": "7ed8095a964fa62c", "test": "631c29510930bb07"}
+
+
+def checked_name(name: str) -> str:
+    name = "iwslt14" if bare(name) == "iwslt14" else name.strip().lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,39}", name):
+        raise UserError(f"{name!r:.60} cannot name a corpus; use up to 40 letters, digits and `-`")
+    return name
+
+
+def folder_of(corpus: str) -> Path:
+    if corpus != "iwslt14":
+        return data_folder() / corpus
+    ours, fairseqs = data_folder() / "iwslt14/bpe", data_folder() / "iwslt14.tokenized.de-en"
+    return fairseqs if fairseqs.is_dir() and not ours.is_dir() else ours
+
+
+def suffixes(corpus: str) -> tuple[str, str]:
+    return ("de", "en") if corpus == "iwslt14" else ("source", "target")
+
+
+def aligned(source: list[str], target: list[str], names: tuple[object, object]) -> Pairs:
+    if len(source) != len(target):
+        raise UserError(
+            f"{names[0]} has {len(source):,} lines and {names[1]} has {len(target):,}; "
+            "line n of one must translate line n of the other"
+        )
+    return [(" ".join(a.split()), " ".join(b.split())) for a, b in zip(source, target, strict=True)]
+
+
+def read_split(corpus: str, split: str) -> Pairs:
+    if corpus == "generated":
+        return generated.pairs(split)
+    try:
+        files = [find_file(folder_of(corpus), f"{split}.{suffix}") for suffix in suffixes(corpus)]
+    except UserError:
+        how = "iwslt14" if corpus == "iwslt14" else f"{corpus} --source FILE"
+        raise UserError(
+            f"`corpus`: {folder_of(corpus)} has no {split} split; run `papercore data prepare "
+            f"{how}`, or name the data folder that has it with --data-dir"
+        ) from None
+    return _read(*files, _version(files))
+
+
+def _version(files: list[Path]) -> object:
+    """A cache key that changes when the files do."""
+    return tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
+
+
+@functools.lru_cache(maxsize=3)
+def _read(source: Path, target: Path, version: object) -> Pairs:
+    return aligned(read_lines(source), read_lines(target), (source, target))
+
+
+def unsplit(line: str) -> str:
+    """Undo BPE.
+
+    >>> unsplit("dou@@ ble des@@ cent@@")
+    'double descent'
+    """
+    return f"{line} ".replace("@@ ", "").strip()
+
+
+def identity(corpus: str, splits: tuple[str, ...], with_bpe: bool) -> str:
+    """A hash of the text. Standard IWSLT has a name instead, so planning needs no download."""
+    if corpus == "generated":
+        return f"generated-v{generated.VERSION}"
+    if corpus == "iwslt14" and not folder_of(corpus).is_dir():
+        return "iwslt14-standard"
+    files = sorted(folder_of(corpus).glob("*"))
+    return _identity(corpus, splits, with_bpe, _version(files))
+
+
+@functools.lru_cache(maxsize=8)
+def _identity(corpus: str, splits: tuple[str, ...], with_bpe: bool, version: object) -> str:
+    digests = {split: _digest(read_split(corpus, split), with_bpe) for split in splits}
+    if corpus == "iwslt14" and all(
+        is_standard(split, read_split(corpus, split)) for split in splits
+    ):
+        return "iwslt14-standard"
+    return "sha256:" + hashlib.sha256(" ".join(digests.values()).encode()).hexdigest()
+
+
+def is_standard(split: str, pairs: Pairs) -> bool:
+    if len(pairs) != STANDARD_COUNTS[split]:
+        return False
+    return split == "train" or _digest(pairs, with_bpe=False) == STANDARD_DIGESTS[split]
+
+
+def _digest(pairs: Pairs, with_bpe: bool) -> str:
+    text = "\n".join(f"{source}\t{target}" for source, target in pairs)
+    return hashlib.sha256((text if with_bpe else text.replace("@@ ", "")).encode()).hexdigest()[:16]

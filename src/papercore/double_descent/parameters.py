@@ -1,0 +1,60 @@
+"""The parameters of the double-descent notebook, and the runs that they stand for."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from pydantic import Field
+
+from papercore.data.settings import Count, Number, Seed, Settings, Several
+from papercore.double_descent.config import TranslationConfig, Width
+from papercore.errors import UserError
+from papercore.report.parameters import Seeds, StudyParameters, optional_keys
+
+RECIPE_KEYS = tuple(
+    key
+    for key in TranslationConfig.model_fields
+    if key not in ("study", "seed", "d_model", "n_train")
+)
+
+if TYPE_CHECKING:
+    Recipe = Settings
+else:
+    Recipe = optional_keys(TranslationConfig, RECIPE_KEYS)
+
+
+class Parameters(StudyParameters, Recipe):
+    study: ClassVar[str] = "double_descent"
+
+    seeds: Seeds = Field(default=[0, 1, 2])
+    figure_seeds: Several[Seed] = Field(default=[])  # none: all of `seeds`
+    selection_seed: Seed | None = None  # picks the width at which more data is judged
+    widths: Annotated[Several[Width], Field(min_length=1)] = Field(default=[64])
+    n_train: Annotated[Several[Count], Field(min_length=1)] = Field(default=[4000])
+    sample_widths: Several[Width] = Field(default=[])
+    sample_sizes: Several[Count] = Field(default=[])
+    curve_widths: Several[Width] = Field(default=[])
+    threshold: Annotated[Number, Field(gt=0)] = 0.693
+    published: bool = True
+    band: bool = True
+    legend: bool = True
+
+    def runs(
+        self, widths: Iterable[int], sizes: Iterable[int], seeds: Iterable[int] | None = None
+    ) -> list[TranslationConfig]:
+        """A run for each width, sample size and seed; by default the seeds of the figures."""
+        recipe, widths, sizes = self.model_dump(include=set(RECIPE_KEYS)), list(widths), list(sizes)
+        return [
+            TranslationConfig.parse(recipe | {"d_model": width, "n_train": size, "seed": seed})
+            for seed in seeds or self.figure_seeds or self.seeds
+            for size in sorted(sizes)
+            for width in sorted(widths)
+        ]
+
+    def more_data_runs(self) -> list[TranslationConfig]:
+        """The smallest and the largest sample. The selection seed's runs come last."""
+        if self.selection_seed is None or len(self.n_train) < 2:
+            return []
+        if self.selection_seed in self.seeds:
+            raise UserError("`selection_seed` must not be one of `seeds`; choose a further one")
+        sizes = [min(self.n_train), max(self.n_train)]
+        return self.runs(self.widths, sizes, [*self.seeds, self.selection_seed])

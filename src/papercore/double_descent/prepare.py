@@ -1,0 +1,90 @@
+"""`papercore data prepare`: parallel text into the data folder, as plain aligned files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from papercore.data.files import write_text
+from papercore.data.folders import data_folder, resolve
+from papercore.data.lines import read_lines
+from papercore.data.tables import read_rows
+from papercore.double_descent import iwslt
+from papercore.double_descent.corpus import Pairs, aligned, checked_name, suffixes
+from papercore.errors import UserError
+from papercore.runs.progress import say
+
+HOLD_OUT_EVERY, MAX_HELD_OUT = 20, 5000
+
+
+def prepare(name: str, sources: Sequence[Path], to: Path | None = None) -> Path:
+    """Write the splits, once all of them are known to be sound. Returns their folder."""
+    name = checked_name(name)
+    if name == "generated":
+        raise UserError("`generated` names the built-in pairs; choose another name")
+    folder = resolve(to or data_folder() / ("iwslt14/bpe" if name == "iwslt14" else name))
+    sources = [resolve(source) for source in sources]
+    if name == "iwslt14":
+        if len(sources) > 1:
+            raise UserError("give iwslt14 one --source: the archive, or its folder")
+        splits, merges = iwslt.prepare(sources[0] if sources else None)
+    else:
+        splits, merges = _split(_own_pairs(name, sources)), ""
+    files = {
+        folder / f"{split}.{suffix}": "".join(f"{pair[side]}\n" for pair in pairs)
+        for split, pairs in splits.items()
+        for side, suffix in enumerate(suffixes(name))
+    } | ({folder / "code": merges} if name == "iwslt14" else {})
+    for file, text in files.items():
+        there = next((f for f in (file, Path(f"{file}.gz")) if f.exists()), None)
+        if there and read_lines(there) != text.split("\n")[:-1]:
+            raise UserError(
+                f"{there} exists and differs; remove its folder, or choose one with --to"
+            )
+    for file, text in files.items():
+        write_text(file, text)
+    say(", ".join(f"{len(pairs):,} {split}" for split, pairs in splits.items()) + " pairs.")
+    return folder
+
+
+def _own_pairs(name: str, sources: Sequence[Path]) -> Pairs:
+    if len(sources) == 2:
+        pairs = aligned(read_lines(sources[0]), read_lines(sources[1]), (sources[0], sources[1]))
+    elif len(sources) != 1:
+        raise UserError(
+            f"{name} is no corpus that can be downloaded (iwslt14 is); for your own text, give "
+            "--source twice with aligned files, or once with a TSV"
+        )
+    elif ".csv" in (suffix.lower() for suffix in sources[0].suffixes):
+        rows = [cells for _, cells in read_rows(sources[0], ["source", "target"])]
+        pairs = aligned([row[0] for row in rows], [row[1] for row in rows], (name, name))
+    else:
+        pairs = _tab_separated(sources[0])
+    whole = [pair for pair in pairs if all(pair)]
+    if lone := sum(any(pair) and not all(pair) for pair in pairs):
+        say(f"Left out {lone:,} pairs with an empty side.")
+    return whole
+
+
+def _tab_separated(path: Path) -> Pairs:
+    """Quotation marks are text here, as they are in sentences."""
+    pairs = []
+    for number, line in enumerate(read_lines(path), 1):
+        source, *rest = (" ".join(cell.split()) for cell in line.split("\t"))
+        if any(rest[1:]) or (source and not rest):
+            raise UserError(
+                f"{path}, line {number}: expected a sentence, one tab and its translation; correct "
+                "the line, or use a .csv file with the columns source and target"
+            )
+        if source or any(rest):
+            pairs.append((source, rest[0]))
+    header = pairs and [cell.lower() for cell in pairs[0]] == ["source", "target"]
+    return pairs[1:] if header else pairs
+
+
+def _split(pairs: Pairs) -> dict[str, Pairs]:
+    """Evenly spaced pairs are held out. Repeats go first, so that none is on both sides."""
+    pairs = list(dict.fromkeys(pairs))
+    if len(pairs) < HOLD_OUT_EVERY:
+        raise UserError(f"the text has {len(pairs)} distinct pairs; give at least {HOLD_OUT_EVERY}")
+    every = max(HOLD_OUT_EVERY, len(pairs) // MAX_HELD_OUT)
+    train = [pair for index, pair in enumerate(pairs) if index % every < every - 2]
+    return {"train": train, "valid": pairs[every - 2 :: every], "test": pairs[every - 1 :: every]}

@@ -1,0 +1,100 @@
+"""Batches on the device, and what is measured on them: losses, accuracy and BLEU."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from sacrebleu.metrics.bleu import BLEU
+from torch import Tensor
+
+from papercore.double_descent.data import PAD, Dataset, Example, batch_indices
+from papercore.double_descent.model import Translator
+
+
+class Batch(NamedTuple):
+    source: Tensor  # [rows, length]
+    target: Tensor  # without its last token
+    places: Tensor  # of the flattened target, where a real token comes next
+    labels: Tensor  # those tokens
+
+
+def pad(rows: Sequence[list[int]]) -> Tensor:
+    longest = max(map(len, rows))
+    return torch.tensor([row + [PAD] * (longest - len(row)) for row in rows])
+
+
+def make_batch(examples: Sequence[Example], device: torch.device | str = "cpu") -> Batch:
+    source, target = pad([e.source for e in examples]), pad([e.target for e in examples])
+    labels = target[:, 1:].flatten()
+    places = (labels != PAD).nonzero()[:, 0]  # found here, so that a step need not ask the device
+    return Batch(*(t.to(device) for t in (source, target[:, :-1], places, labels[places])))
+
+
+def make_batches(examples: Sequence[Example], max_tokens: int, device: torch.device) -> list[Batch]:
+    groups = batch_indices(examples, max_tokens)
+    return [make_batch([examples[index] for index in group], device) for group in groups]
+
+
+def sums(model: Translator, batch: Batch, smoothing: float, with_accuracy: bool = True) -> Tensor:
+    """Over the batch's target tokens: the NLL, the smoothed loss, and the number correct."""
+    features = (
+        model.features(batch.source, batch.target).flatten(0, 1).index_select(0, batch.places)
+    )
+    table = model.embedding.weight
+    logits = F.linear(features, table)
+    nll = F.cross_entropy(logits.float(), batch.labels, reduction="sum")
+    # Smoothing adds the label's logit minus the mean logit, which needs no pass over the logits.
+    lead = (features * (model.embedding(batch.labels) - table.mean(0))).sum()
+    correct = _count_correct(logits.detach(), batch.labels) if with_accuracy else nll.new_zeros(())
+    return torch.stack([nll, nll + smoothing * lead, correct])
+
+
+def _count_correct(logits: Tensor, labels: Tensor) -> Tensor:
+    """On a CPU `amax` is ten times as fast as `argmax`, so only the likely rows get the second."""
+    if logits.is_cpu:
+        likely = logits.gather(1, labels[:, None])[:, 0] == logits.amax(1)
+        logits, labels = logits[likely], labels[likely]
+    return (logits.argmax(1) == labels).sum().float()
+
+
+def named(split: str, totals: Tensor, tokens: int) -> dict[str, float]:
+    names = (f"{split}_loss", f"{split}_smoothed_loss", f"{split}_acc")
+    return {name: total / tokens for name, total in zip(names, totals.tolist(), strict=True)}
+
+
+@torch.no_grad()
+def evaluate(
+    model: Translator, batches: Sequence[Batch], smoothing: float, split: str
+) -> dict[str, float]:
+    """Means over all target tokens, the end of each sentence included."""
+    totals = torch.stack([sums(model, batch, smoothing) for batch in batches]).cpu().double().sum(0)
+    return named(split, totals, sum(len(batch.labels) for batch in batches))
+
+
+def translate_all(
+    model: Translator, dataset: Dataset, examples: Sequence[Example], max_decode: int
+) -> list[str]:
+    """Each example's translation, in words and in order."""
+    device, texts = model.positions.device, {}
+    # The cache has room for `max_decode` tokens in every row, so its budget counts rows.
+    cached_floats = 2 * len(model.decoder) * model.positions.shape[1] * max_decode
+    rows = max(1, min(512, (25_000_000 if device.type == "cpu" else 250_000_000) // cached_floats))
+    order = sorted(range(len(examples)), key=lambda index: len(examples[index].source))
+    while order:
+        longest = len(examples[order[:rows][-1]].source)
+        count = max(1, min(rows, 16_000 // longest))  # the encoder's share
+        group, order = order[:count], order[count:]
+        source = pad([examples[index].source for index in group]).to(device)
+        texts.update(
+            zip(group, map(dataset.words, model.translate(source, max_decode)), strict=True)
+        )
+    return [texts[index] for index in range(len(examples))]
+
+
+def bleu(hypotheses: list[str], references: list[str], tokenised: bool) -> tuple[float, str]:
+    """Corpus BLEU from 0 to 100, and its signature. Tokenised text is not tokenised again."""
+    if len(hypotheses) != len(references):  # sacrebleu would cut the longer one short
+        raise ValueError(f"{len(hypotheses)} translations for {len(references)} references")
+    metric = BLEU(tokenize="none" if tokenised else "13a", force=True)
+    return metric.corpus_score(hypotheses, [references]).score, str(metric.get_signature())

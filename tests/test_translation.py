@@ -1,0 +1,252 @@
+import math
+import subprocess
+import sys
+import threading
+
+import pandas as pd
+import pytest
+import torch
+from helpers import numbers, trained
+from hypothesis import given
+from hypothesis import strategies as st
+from plain_translator import PlainTranslator, rename
+from torch import nn
+
+import papercore
+from papercore import UserError, double_descent
+from papercore.double_descent import MORE_DATA_HURTS, WIDTH_PEAK, TranslationConfig, scoring, train
+from papercore.double_descent.data import BOS, EOS, Example, batch_indices, load_dataset
+from papercore.double_descent.model import Attention
+from papercore.pipeline.planning import plan_notebooks
+from papercore.runs import Store
+from papercore.runs.execute import execute
+
+FIELDS = {"step", "d_model", "lr", "seconds", "test_bleu", "train_bleu", "bleu_signature"} | {
+    f"{split}_{name}"
+    for split in ("train", "valid", "test")
+    for name in ("loss", "smoothed_loss", "acc")
+}
+
+
+def small(**changes):
+    data = {"corpus": "generated", "n_train": 40, "n_valid": 10, "n_test": 10, "max_decode": 16}
+    loop = {
+        "max_steps": 12,
+        "warmup_steps": 4,
+        "max_tokens": 128,
+        "log_interval": 2,
+        "eval_interval": 4,
+    }
+    return TranslationConfig(**data | loop | {"d_model": 8, "n_layers": 2, "n_heads": 2} | changes)
+
+
+def examples(seed, count=5, vocabulary=12):
+    generator = torch.Generator().manual_seed(seed)
+
+    def side():
+        length = int(torch.randint(9, (), generator=generator))
+        return [BOS, *torch.randint(4, vocabulary, (length,), generator=generator).tolist(), EOS]
+
+    return [Example(side(), side(), "") for _ in range(count)]
+
+
+def both_models(seed, **changes):
+    config = small(seed=seed, **changes)
+    model, generator = train.build_model(config, 12).double(), torch.Generator().manual_seed(seed)
+    for parameter in model.parameters():  # so that gains and biases matter too
+        parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
+    return model, PlainTranslator(config, model.state_dict())
+
+
+@pytest.mark.parametrize("heads", [1, 2, 8])
+def test_attention_equals_pytorchs(heads):
+    torch.manual_seed(0)
+    theirs, ours = nn.MultiheadAttention(8, heads, batch_first=True), Attention(8, heads)
+    nn.init.normal_(theirs.in_proj_bias)
+    ours.load_state_dict(theirs.state_dict())
+    x, memory, hidden = (
+        torch.randn(2, 3, 8),
+        torch.randn(2, 5, 8),
+        torch.eye(2, 5, dtype=torch.bool),
+    )
+    result = ours(ours.project(x, 0, 1)[0], *ours.project(memory, 1), ~hidden[:, None, None])
+    torch.testing.assert_close(result, theirs(x, memory, memory, hidden)[0])
+
+
+@given(st.integers(0, 1000), st.sampled_from([0, 0.1]))
+def test_losses_and_gradients_equal_nn_transformers(seed, smoothing):
+    (model, plain), pairs = both_models(seed), examples(seed)
+    batch, target = scoring.make_batch(pairs), scoring.pad([pair.target for pair in pairs])
+    nll, smoothed, accuracy = scoring.sums(model, batch, smoothing) / len(batch.labels)
+    expected, logits = plain.loss(batch.source, target, smoothing)
+    assert smoothed.item() == pytest.approx(expected.item(), rel=1e-5)
+    assert nll.item() == pytest.approx(plain.loss(batch.source, target, 0)[0].item(), rel=1e-5)
+    assert accuracy.item() == pytest.approx(
+        (logits.argmax(1)[batch.places] == batch.labels).double().mean()
+    )
+    (smoothed + expected).backward()
+    for name, parameter in model.named_parameters():
+        theirs = plain.get_parameter(rename(name)).grad
+        torch.testing.assert_close(parameter.grad, theirs, atol=1e-5, rtol=1e-4)
+
+
+def test_cached_decoding_equals_uncached(store):
+    config = small(max_steps=80, warmup_steps=20, d_model=16)
+    model = papercore.load_model(trained(store, config).path).double()
+    source = scoring.pad([pair.source for pair in load_dataset(config).splits["train"]])
+    for limit in (3, 20):
+        translations = model.translate(source, limit)
+        assert translations == PlainTranslator(config, model.state_dict()).translate(source, limit)
+    assert len(set(map(len, translations))) > 2  # so rows finished at different steps
+
+
+@given(st.integers(0, 1000), st.integers(1, 200))
+def test_the_loss_does_not_depend_on_batching_or_padding(seed, max_tokens):
+    model, pairs, cpu = both_models(seed)[0], examples(seed, count=12), torch.device("cpu")
+    alone = scoring.evaluate(model, [scoring.make_batch([pair]) for pair in pairs], 0.1, "x")
+    together = scoring.evaluate(model, scoring.make_batches(pairs, max_tokens, cpu), 0.1, "x")
+    assert together == pytest.approx(alone, rel=1e-5)
+    groups = batch_indices(pairs, max_tokens)
+    assert sorted(index for group in groups for index in group) == list(range(12))
+    for group in groups:
+        longest = max(len(side) for index in group for side in pairs[index][:2])
+        assert len(group) == 1 or len(group) * longest <= max_tokens
+
+
+@pytest.mark.parametrize("width", [8, 64, 192])
+def test_the_first_loss_is_near_that_of_guessing(width):
+    model = train.build_model(TranslationConfig(d_model=width), 10_148)
+    batch = scoring.make_batch(examples(0, 20, 10_148))
+    assert scoring.evaluate(model, [batch], 0, "x")["x_loss"] == pytest.approx(
+        math.log(10_148), abs=0.1
+    )
+
+
+def test_the_schedule_peaks_at_the_papers_rates():
+    for width, peak in {8: 5.59e-3, 64: 1.98e-3, 192: 1.14e-3}.items():
+        rates = [
+            train.learning_rate(TranslationConfig(d_model=width), s) for s in (2000, 4000, 16_000)
+        ]
+        assert rates == pytest.approx([peak / 2, peak, peak / 2], rel=2e-3)
+
+
+@pytest.mark.parametrize("tokenised", [True, False])
+def test_bleu_equals_sacrebleus_command(tmp_path, tokenised):
+    references = ["it &apos;s the cat on the mat.", "a dog, or two of them , barked at night"]
+    hypotheses = ["it &apos;s the cat on a mat.", "a dog, or two of them barked"]
+    (tmp_path / "references").write_text("\n".join(references) + "\n")
+    command = [sys.executable, "-m", "sacrebleu", tmp_path / "references", "-f", "text", "-w", "4"]
+    command += ["--tokenize", "none"] if tokenised else []
+    printed = subprocess.run(
+        command, input="\n".join(hypotheses) + "\n", text=True, capture_output=True, check=True
+    )
+    score, signature = scoring.bleu(hypotheses, references, tokenised)
+    assert printed.stdout.startswith(f"BLEU|{signature} = {score:.4f} ")
+
+
+def test_smaller_samples_nest_and_share_the_vocabulary():
+    few, many, other = (
+        load_dataset(small(**c)) for c in ({}, {"n_train": 90}, {"subsample_seed": 1})
+    )
+    assert few.splits["train"] == many.splits["train"][:40] != other.splits["train"]
+    assert few.vocabulary == many.vocabulary
+    assert all(few.words(pair.target[1:-1]) == pair.reference for pair in few.splits["test"])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_run_writes_every_field(store, tmp_path, device, precision):
+    config = small(precision=precision)
+    *earlier, last = trained(store, config, device).metrics()
+    assert set(last) == FIELDS
+    assert [row["step"] for row in earlier] == [2, 4, 6, 8, 10]
+    assert ["valid_loss" in row for row in earlier] == [False, True, False, True, False]
+    assert last["train_loss"] < earlier[0]["train_loss"]
+    double_descent.export_metrics(store, [config], tmp_path)
+    assert pd.read_json(tmp_path / "n40-seed0/metrics_d8.jsonl", lines=True)["step"].iloc[-1] == 12
+
+
+def test_resuming_is_exact(store, tmp_path):
+    config, stop = small(), threading.Event()
+    folder = store.folder(config)
+    paused = execute(
+        config, folder, stop=stop, on_progress=lambda share: share > 0.5 and stop.set()
+    )
+    assert paused == ("paused", "")
+    unbroken = trained(Store(tmp_path / "unbroken"), config)
+    assert numbers(trained(store, config)) == numbers(unbroken)
+    torch.testing.assert_close(folder.load("last"), unbroken.load("last"), rtol=0, atol=0)
+
+
+def test_a_step_reads_nothing_back():
+    model = train.build_model(small(), 12).to("meta")
+    optimizer, batch = (
+        train.build_optimizer(small(), model),
+        scoring.make_batch(examples(0), "meta"),
+    )
+    assert train.train_step(small(), model, optimizer, batch, 1, with_accuracy=True).is_meta
+
+
+def test_figures_survive_a_diverged_run(store, tmp_path):
+    configs = [small(d_model=4), small(lr_scale=1e30), small(d_model=12)]
+    assert [execute(c, store.folder(c))[0] for c in configs] == ["done", "diverged", "done"]
+    metrics, controls = store.metrics(configs), double_descent.Parameters()
+    plot = double_descent.against_width(metrics, "loss", controls)
+    ours, published = (rows for _, rows in plot.data.groupby("source"))
+    assert list(plot.data)[:4] == ["source", "n_train", "d_model", "seed"]
+    assert list(ours["test_loss"] == math.inf) == [False, True, False]
+    assert published["test_loss"].max() == pytest.approx(15.3, abs=0.05)
+    alone = store.metrics(configs[1:2])
+    for figure in (
+        plot,
+        double_descent.loss_map(metrics),
+        double_descent.training_curves(alone, controls),
+    ):
+        figure.save(tmp_path / "figure", "")
+
+
+def finals(**losses_by_size):
+    """Last records, from {size: {seed: the test loss at each width}}."""
+    return pd.DataFrame(
+        {"run": f"{size}{seed}{width}", "status": "done", "n_train": int(size[1:]), "seed": seed}
+        | {"d_model": width, "test_loss": loss}
+        for size, seeds in losses_by_size.items()
+        for seed, losses in seeds.items()
+        for width, loss in enumerate(losses)
+    )
+
+
+def test_the_peak_is_read_where_the_median_curve_has_it():
+    effects = WIDTH_PEAK.measure(finals(n1={0: [2, 6, 9, 3], 1: [4, 5, 4, 1], 2: [1, 4, 3, 2]}))
+    assert [effect.low for effect in effects.values()] == [2, 1.25, 2]
+    assert WIDTH_PEAK.measure(finals(n1={0: [1, 2]})) == {}
+
+
+def test_a_further_seed_picks_the_width_for_more_data():
+    smaller, larger = {5: [1.0, 2], 6: [1, 4], 3: [1, 1]}, {5: [9.0, 3], 6: [9, 2], 3: [1, 2]}
+    effects = MORE_DATA_HURTS.measure(finals(n1=smaller, n2=larger))
+    assert {seed: effect.low for seed, effect in effects.items()} == {5: 1.5, 6: 0.5}
+
+
+def test_the_paper_profile_plans_without_the_data():
+    (plan,) = plan_notebooks(["09"], "paper")
+    by_width = {(c.d_model, c.n_train) for c in plan.needs["transformer_dd_loss"]}
+    assert by_width == {(width, n) for width in range(8, 193, 8) for n in (4000, 18_000)}
+    assert {config.d_model for config in plan.needs["transformer_dd_samples"]} == {64, 80}
+    assert TranslationConfig().id == "iwslt14-n4000-d64-c1a06009261a"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"d_model": 9}, "2 heads do not divide; use 8"),
+        ({"n_train": 30_000}, "20,000 train pairs to use; lower `n_train`"),
+        ({"max_len": 8}, r"line \d+ of train, has \d+ tokens, but `max_len` is 8"),
+        ({"corpus": "iwslt14"}, "run `papercore data prepare iwslt14`"),
+        ({"corpus": "../x"}, "cannot name a corpus"),
+        ({"vocab_size": 100}, "needs `tokenizer"),
+    ],
+)
+def test_bad_settings(store, changes, message):
+    with pytest.raises(UserError, match=message):
+        TranslationConfig.parse(small().model_dump() | changes).prepare(store.cache)
