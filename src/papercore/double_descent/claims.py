@@ -19,6 +19,7 @@ def final_rows(metrics: "pd.DataFrame") -> "pd.DataFrame":
         f"{split}_{kind}": value for split in ("train", "test") for kind, value in worst.items()
     }
     last = last.reindex(columns=list(dict.fromkeys([*last.columns, *columns])))
+    last = last.astype(dict.fromkeys(columns, float))
     last.loc[last["status"] == "diverged", list(columns)] = list(columns.values())
     return last
 
@@ -32,9 +33,9 @@ def peak_heights(metrics: "pd.DataFrame") -> dict[int, Bounds]:
     losses = final_rows(metrics).pivot(index="d_model", columns="seed", values="test_loss")
     if len(losses) < 3:
         return {}
-    peak = losses.iloc[1:-1].median(axis=1).idxmax()
+    peak = 1 + int(losses.iloc[1:-1].median(axis=1).argmax())
     return {
-        seed: _ratio(losses[seed][peak], losses[seed].iloc[[0, -1]].max())
+        seed: _ratio(losses[seed].iloc[peak], losses[seed].iloc[[0, -1]].max())
         for seed in map(int, metrics["seed"].unique())
     }
 
@@ -84,7 +85,7 @@ WIDTH_PEAK = Claim(
 MORE_DATA_HURTS = Claim(
     id="more-data-hurts",
     statement="At some widths, a larger training set gives a worse model.",
-    effect="Test loss, larger ÷ smaller sample, at the width where a further seed has the highest ratio,",
+    effect="Test loss, larger ÷ smaller sample, where a further seed has the highest ratio,",
     holds_if="at least",
     margin=1.05,
     published="18,000 pairs do worse than 4,000 at widths 56 to 96 (Nakkiran et al., 2020)",

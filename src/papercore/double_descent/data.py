@@ -45,7 +45,7 @@ def load_dataset(config: TranslationConfig, cache: Path | None = None) -> Datase
     shared = config.model_dump(include=_OF_THE_TEXT)
     text = _text(TranslationConfig.parse(shared), config.data_id(), cache)
     ids = {piece: index for index, piece in enumerate(text.vocabulary) if index > EOS}
-    splits = {}
+    splits: dict[str, list[Example]] = {}
     for split, pairs in text.splits.items():
         count = getattr(config, f"n_{split}") or len(pairs)
         if not 0 < count <= len(pairs):

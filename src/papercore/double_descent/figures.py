@@ -68,8 +68,8 @@ def _final_values(metrics: pd.DataFrame, x: str, kind: str, controls: Parameters
             panels[0].plot(middle, label=f"{name.format(value)}, {split}", **look)
             if controls.band:
                 panels[0].fill_between(low.index, low, high, color=colour, alpha=0.15, lw=0)
-        extreme = medians[f"test_{kind}"].idxmax()
-        text = f"{name.format(value)}: highest on test at {extreme:,}, {medians[f'test_{kind}'][extreme]:.3g}"
+        test = medians[f"test_{kind}"]
+        text = f"{name.format(value)}: highest on test at {test.idxmax()!s}, {test.max():.3g}"
         fitting = medians.index[medians["train_loss"] < controls.threshold]
         if x == "d_model" and len(fitting):
             label = f"{name.format(value)}, train loss first below {controls.threshold:g}"
@@ -137,9 +137,8 @@ def training_curves(metrics: pd.DataFrame, controls: Parameters) -> Plot:
                 )
                 data.append(drawn.assign(n_train=size, metric=metric))
         valid = curves.by_seed(_rows_with(runs, "valid_loss"), "valid_loss", "step").median(axis=1)
-        said.append(
-            f"{size:,} pairs: {valid.min():.3g} at step {valid.idxmin():,}, {valid.iloc[-1]:.3g} at the end"
-        )
+        lowest = f"{valid.min():.3g} at step {valid.idxmin():,}"
+        said.append(f"{size:,} pairs: {lowest}, {valid.iloc[-1]:.3g} at the end")
     panels[0].set_title(f"Width {metrics['d_model'].iloc[0]}")
     for axes, kind in zip(panels, ("loss", "acc"), strict=True):
         curves.format_axes([axes], kind, "step", log_y=False)
@@ -158,7 +157,7 @@ def _rows_with(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
 @style()
 def loss_map(metrics: pd.DataFrame) -> Plot:
     """The held-out loss over width and step, with a panel for each sample size."""
-    maps = {
+    maps: dict[Any, pd.DataFrame] = {
         size: pd.DataFrame(
             {
                 width: curves.by_seed(_rows_with(runs, "valid_loss"), "valid_loss", "step").median(
@@ -174,7 +173,7 @@ def loss_map(metrics: pd.DataFrame) -> Plot:
     figure, panels = layout.panels(
         len(maps), size=(2.9, 2.2), gap=0.6, right=0.85, shared=False, xlabel="Width", ylabel="Step"
     )
-    known = pd.concat(maps.values()).stack().dropna()
+    known = pd.concat(maps.values()).stack().dropna().to_numpy()
     shades = Normalize(known.min(), known.max()) if len(known) else Normalize(0, 1)
     data = []
     for axes, (size, table) in zip(panels, maps.items(), strict=True):

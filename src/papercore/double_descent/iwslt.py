@@ -51,10 +51,8 @@ def prepare(source: Path | None) -> tuple[dict[str, Pairs], str]:
         "test": test,
     }
     for split, pairs in splits.items():
-        if len(pairs) != STANDARD_COUNTS[split]:
-            say(
-                f"The {split} split has {len(pairs):,} pairs, not the standard {STANDARD_COUNTS[split]:,}."
-            )
+        if len(pairs) != (standard := STANDARD_COUNTS[split]):
+            say(f"The {split} split has {len(pairs):,} pairs, not the standard {standard:,}.")
         elif not is_standard(split, pairs):
             say(f"The {split} split has the standard size, but not the standard text.")
     return _with_bpe(splits)
@@ -146,6 +144,8 @@ def _with_bpe(splits: dict[str, Pairs]) -> tuple[dict[str, Pairs], str]:
 
 
 def _progress(pairs: Pairs, title: str) -> Iterable[tuple[str, str]]:
+    if not pairs:
+        return pairs
     if sys.stderr.isatty():
         return tqdm(pairs, title, unit=" pairs")
     say(f"{title}: {len(pairs):,} pairs.")

@@ -76,7 +76,7 @@ def translate_all(
     model: Translator, dataset: Dataset, examples: Sequence[Example], max_decode: int
 ) -> list[str]:
     """Each example's translation, in words and in order."""
-    device, texts = model.positions.device, {}
+    device, texts = model.positions.device, dict[int, str]()
     # The cache has room for `max_decode` tokens in every row, so its budget counts rows.
     cached_floats = 2 * len(model.decoder) * model.positions.shape[1] * max_decode
     rows = max(1, min(512, (25_000_000 if device.type == "cpu" else 250_000_000) // cached_floats))

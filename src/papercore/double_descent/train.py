@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -38,8 +39,8 @@ def train(config: TranslationConfig, run: Run) -> None:
         return make_batches(dataset.splits[split], budget, run.device)
 
     @functools.lru_cache(maxsize=1)
-    def order(epoch: int) -> list[int]:
-        return np.random.RandomState([config.seed, epoch]).permutation(len(batches)).tolist()
+    def order(epoch: int) -> Sequence[int]:
+        return list(np.random.RandomState([config.seed, epoch]).permutation(len(batches)))
 
     def about(step: int) -> dict[str, float]:
         return {"step": step, "d_model": config.d_model, "lr": learning_rate(config, step)}
