@@ -1,7 +1,8 @@
 """The translation study at width 64 and the paper's depth, against `nn.Transformer` used plainly.
 
 It needs IWSLT in the data folder ($PAPERCORE_DATA). The model is untrained, so it rarely ends a
-sentence: both sides decode `--decode` tokens. `--memory` scores BLEU on 18,000 pairs instead.
+sentence: both sides decode as many tokens as the longest reference has. `--memory` scores BLEU on
+18,000 pairs instead, decoding `--decode` tokens of each.
 """
 
 import argparse
@@ -20,7 +21,7 @@ def padded(examples):
     return scoring.pad([e.source for e in examples]), scoring.pad([e.target for e in examples])
 
 
-def speed(decode: int) -> bool:
+def speed() -> bool:
     config = TranslationConfig(n_valid=256, n_test=32)
     dataset = load_dataset(config)
     pairs, valid, test = dataset.splits.values()
@@ -60,7 +61,7 @@ def speed(decode: int) -> bool:
     def our_validation() -> None:
         scoring.evaluate(model, by_length, config.label_smoothing, "valid")
 
-    source = padded(test)[0]
+    source, decode = padded(test)[0], max(len(pair.target) - 1 for pair in test)
     decoders = (lambda: plain.translate(source, decode), lambda: model.translate(source, decode))
     return all(
         [
@@ -86,11 +87,11 @@ def memory(decode: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--decode", type=int, default=32)
+    parser.add_argument("--decode", type=int, default=128)
     parser.add_argument("--memory", action="store_true")
     arguments = parser.parse_args()
     start()
-    sys.exit(not (memory if arguments.memory else speed)(arguments.decode))
+    sys.exit(not (memory(arguments.decode) if arguments.memory else speed()))
 
 
 if __name__ == "__main__":
