@@ -11,7 +11,7 @@ from helpers import papercore, trained
 from papercore import UserError
 from papercore.data.downloads import RemoteFile
 from papercore.data.folders import data_folder
-from papercore.double_descent import TranslationConfig, generated, iwslt
+from papercore.double_descent import TranslationConfig, corpus, generated, iwslt
 from papercore.double_descent.corpus import read_split, unsplit
 from papercore.double_descent.data import load_dataset
 from papercore.double_descent.prepare import prepare
@@ -77,6 +77,20 @@ def test_the_standard_recipe(tmp_path, capsys):
     }
 
 
+def test_other_bpe_pieces_are_other_data(tmp_path, monkeypatch):
+    (tmp_path / "de-en.tgz").write_bytes(archive())
+    file = prepare("iwslt14", [tmp_path / "de-en.tgz"]) / "test.en"
+    for split in corpus.SPLITS:  # make this corpus the standard one
+        pairs = read_split("iwslt14", split)
+        monkeypatch.setitem(corpus.STANDARD_COUNTS, split, len(pairs))
+        monkeypatch.setitem(corpus.STANDARD_DIGESTS, split, corpus._digest(pairs, False))
+        monkeypatch.setitem(corpus.STANDARD_BPE_DIGESTS, split, corpus._digest(pairs, True))
+    assert TranslationConfig().data_id() == "iwslt14-standard"
+    file.write_text(file.read_text().replace("@@ ", ""))
+    assert TranslationConfig().data_id().startswith("sha256:")
+    assert TranslationConfig(tokenizer="bpe").data_id() == "iwslt14-standard"
+
+
 def test_a_folder_from_fairseqs_script_is_read(tmp_path):
     (tmp_path / "de-en.tgz").write_bytes(archive())
     prepare("iwslt14", [tmp_path / "de-en.tgz"], data_folder() / "iwslt14.tokenized.de-en")
@@ -136,6 +150,9 @@ def test_own_text_reads_alike_in_every_form(tmp_path):
         {"a_de": source + "\n\n", "a_en": target},
         {"b_de": "\ufeff" + source.replace("\n", "\r\n"), "b_en": target.replace(", ", ",\u2028")},
         {"c_tsv": "Source\tTarget\n" + tsv.replace("\n", "\t\r\n\n")},
+        {"e_tsv": "My pairs\nid\tTarget\tsource\n" + "".join(f"1\t{b}\t{a}\n" for a, b in PAIRS)},
+        {"f_tsv": "de\ten\n" + csv.replace(";", "\t")},
+        {"g_de": source + "\nallein\n", "g_en": target + "\n\n"},
         {"d_csv": "My pairs\nSOURCE;TARGET\n" + csv},
     ]
     for number, files in enumerate(forms):

@@ -36,7 +36,7 @@ directions: tensor
 direction_seeds: [11111, 22222]
 extent: 1.0
 explorer_size: 21
-explorer_examples: 64
+explorer_examples: 40
 
 masks: []
 mask_size: 5

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 __all__ = ["UserError"]
 
+OTHER_NAMES = {"train_samples": "n_train", "learning_rate": "lr", "d_model_start": "d_model"}
+
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the fix, and is shown without a traceback."""
@@ -23,5 +25,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     'choose from n_heads, n_layers'
     """
     known = list(known)
+    if OTHER_NAMES.get(word) in known:
+        return f"did you mean `{OTHER_NAMES[word]}`?"
     close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)
     return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"

@@ -11,6 +11,8 @@ MAX_BYTES = 500_000_000
 
 def read_bytes(path: Path) -> bytes:
     """A file's content, unzipped if its name ends in .gz."""
+    if not path.is_file():
+        raise UserError(f"{path} is {'a folder' if path.is_dir() else 'missing'}; name a file")
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -24,12 +26,9 @@ def read_bytes(path: Path) -> bytes:
 def split_lines(content: bytes, source: object) -> list[str]:
     """Only line feeds and carriage returns end a line: U+2028 and its kin are part of one."""
     try:
-        lines = [line.decode("utf-8-sig") for line in content.splitlines()]
+        return [line.decode("utf-8-sig") for line in content.splitlines()]
     except UnicodeDecodeError:
         raise UserError(f"{source} is not UTF-8 text; save it as UTF-8") from None
-    while lines and not lines[-1].strip():
-        lines.pop()
-    return lines
 
 
 def read_lines(path: Path) -> list[str]:

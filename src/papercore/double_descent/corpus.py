@@ -18,6 +18,7 @@ SPLITS = ("train", "valid", "test")
 STANDARD_COUNTS = {"train": 160_239, "valid": 7_283, "test": 6_750}
 # Of the standard splits, as `_digest` sees them. The training split is known by its size alone.
 STANDARD_DIGESTS = {"valid": "7ed8095a964fa62c", "test": "631c29510930bb07"}
+STANDARD_BPE_DIGESTS = {"valid": "681b6495a6b899a5", "test": "380bdc73f0314bbf"}
 
 
 def checked_name(name: str) -> str:
@@ -39,12 +40,15 @@ def suffixes(corpus: str) -> tuple[str, str]:
 
 
 def aligned(source: list[str], target: list[str], names: tuple[object, object]) -> Pairs:
-    if len(source) != len(target):
+    shorter = min(len(source), len(target))
+    if any(line.strip() for line in (*source[shorter:], *target[shorter:])):
         raise UserError(
             f"{names[0]} has {len(source):,} lines and {names[1]} has {len(target):,}; "
             "line n of one must translate line n of the other"
         )
-    return [(" ".join(a.split()), " ".join(b.split())) for a, b in zip(source, target, strict=True)]
+    return [
+        (" ".join(a.split()), " ".join(b.split())) for a, b in zip(source, target, strict=False)
+    ]
 
 
 def read_split(corpus: str, split: str) -> Pairs:
@@ -68,7 +72,10 @@ def _version(files: list[Path]) -> object:
 
 @functools.lru_cache(maxsize=3)
 def _read(source: Path, target: Path, version: object) -> Pairs:
-    return aligned(read_lines(source), read_lines(target), (source, target))
+    pairs = aligned(read_lines(source), read_lines(target), (source, target))
+    while pairs and not any(pairs[-1]):
+        pairs.pop()
+    return pairs
 
 
 def unsplit(line: str) -> str:
@@ -94,16 +101,17 @@ def identity(corpus: str, splits: tuple[str, ...], with_bpe: bool) -> str:
 def _identity(corpus: str, splits: tuple[str, ...], with_bpe: bool, version: object) -> str:
     digests = {split: _digest(read_split(corpus, split), with_bpe) for split in splits}
     if corpus == "iwslt14" and all(
-        is_standard(split, read_split(corpus, split)) for split in splits
+        is_standard(split, read_split(corpus, split), with_bpe) for split in splits
     ):
         return "iwslt14-standard"
     return "sha256:" + hashlib.sha256(" ".join(digests.values()).encode()).hexdigest()
 
 
-def is_standard(split: str, pairs: Pairs) -> bool:
+def is_standard(split: str, pairs: Pairs, with_bpe: bool = False) -> bool:
     if len(pairs) != STANDARD_COUNTS[split]:
         return False
-    return split == "train" or _digest(pairs, with_bpe=False) == STANDARD_DIGESTS[split]
+    pinned = STANDARD_BPE_DIGESTS if with_bpe else STANDARD_DIGESTS
+    return split == "train" or _digest(pairs, with_bpe) == pinned[split]
 
 
 def _digest(pairs: Pairs, with_bpe: bool) -> str:

@@ -50,7 +50,9 @@ def load_dataset(config: TranslationConfig, cache: Path | None = None) -> Datase
         count = getattr(config, f"n_{split}") or len(pairs)
         if not 0 < count <= len(pairs):
             fix = (
-                f"lower `n_{split}`" if pairs else "prepare the whole corpus, or raise `max_words`"
+                f"lower `n_{split}` from {count:,}"
+                if pairs
+                else "prepare the whole corpus, or raise `max_words`"
             )
             raise UserError(f"{config.corpus} has {len(pairs):,} {split} pairs to use; {fix}")
         order = np.arange(len(pairs))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullLocator, PercentFormatter
 
 from papercore.data.files import write_text
 from papercore.double_descent.claims import final_rows, scale
@@ -30,6 +30,7 @@ PUBLISHED_BITS = {
     ],
     "n_train": [(4000, 80, 12.61), (18_000, 80, 13.04), (120_000, 80, 4.57)],
 }
+PUBLISHED_HARM = (56, 96)  # the widths at which their larger sample did worse
 AXES = {"d_model": "Width", "n_train": "Training pairs"}
 CURVES = {"d_model": ("n_train", "{:,} pairs"), "n_train": ("d_model", "width {}")}
 MEASURES = {"loss": "Loss (nats a token)", "acc": "Token accuracy", "bleu": "BLEU"}
@@ -76,7 +77,9 @@ def _final_values(metrics: pd.DataFrame, x: str, kind: str, controls: Parameters
             panels[0].axvline(fitting[0], color=colour, linestyle=":", lw=1.1, label=label)
             text += f"; training loss first below {controls.threshold:g} at {fitting[0]}"
         said.append(text)
-    panels[0].set_title("Ours")
+    panels[0].set_title("Ours" if beside else "")
+    if kind == "acc":
+        panels[0].yaxis.set_major_formatter(PercentFormatter(1))
     _log_axis(panels[0], ours[x])
     data = [ours[COLUMNS]]
     if beside:
@@ -86,7 +89,8 @@ def _final_values(metrics: pd.DataFrame, x: str, kind: str, controls: Parameters
     note = ", median and range" if controls.band else ", median"
     diverged = int((ours["status"] == "diverged").sum())
     note += f" · {diverged} diverged, counted as worst" if diverged else ""
-    return Plot(figure, pd.concat(data), scale(metrics) + note, f"{'. '.join(said)}.")
+    table = pd.concat(data).astype({"seed": "Int64", "step": "Int64"})
+    return Plot(figure, table, scale(metrics) + note, f"{'. '.join(said)}.")
 
 
 def _draw_published(axes: Axes, x: str) -> pd.DataFrame:
@@ -96,7 +100,15 @@ def _draw_published(axes: Axes, x: str) -> pd.DataFrame:
     for (value, rows), look in zip(points.groupby(by), [(BLACK, "P"), (GREY, "X")], strict=False):
         label = f"published, {name.format(value)}, test"
         axes.plot(
-            rows[x], rows["test_loss"], "-.", color=look[0], marker=look[1], ms=6, label=label
+            rows[x], rows["test_loss"], ls="", color=look[0], marker=look[1], ms=6, label=label
+        )
+    if x == "d_model":
+        axes.axvspan(
+            *PUBLISHED_HARM,
+            color=GREY,
+            alpha=0.15,
+            lw=0,
+            label="published, 18,000 worse than 4,000",
         )
     axes.set_title("Nakkiran et al.: start, peak and end")
     _log_axis(axes, points[x])
@@ -114,7 +126,7 @@ def _log_axis(axes: Axes, values: "pd.Series[int]") -> None:
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{t / 1000:g}k" if t >= 1000 else str(t) for t in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.04 * max(axes.get_ylim()[1], 1e-3))
 
 
 @style()

@@ -1,6 +1,6 @@
 """A made-up language pair that needs no download: word for word, with some words random.
 
-The random words are the point. A model can only memorise them, as it must with much of real text.
+A model can fit the random words only by memorising them.
 """
 
 import functools

@@ -1,12 +1,14 @@
 """`papercore data prepare`: parallel text into the data folder, as plain aligned files."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from papercore.data.files import write_text
 from papercore.data.folders import data_folder, resolve
 from papercore.data.lines import read_lines
-from papercore.data.tables import read_rows
+from papercore.data.tables import HEADER_WITHIN_LINES, read_rows
 from papercore.double_descent import iwslt
 from papercore.double_descent.corpus import Pairs, aligned, checked_name, suffixes
 from papercore.errors import UserError
@@ -22,6 +24,17 @@ def prepare(name: str, sources: Sequence[Path], to: Path | None = None) -> Path:
         raise UserError("`generated` names the built-in pairs; choose another name")
     folder = resolve(to or data_folder() / ("iwslt14/bpe" if name == "iwslt14" else name))
     sources = [resolve(source) for source in sources]
+    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise UserError(f"cannot write to {folder}; choose another data folder with --data-dir")
+    if len(set(sources)) < len(sources):
+        raise UserError(f"--source names {sources[0]} twice; give the translations second")
+    if (
+        name != "iwslt14"
+        and (not sources or sources[0].suffix in (".tgz", ".tar"))
+        and "iwslt" in name
+    ):
+        raise UserError(f"there is no corpus {name!r}; did you mean `iwslt14`?")
     if name == "iwslt14":
         if len(sources) > 1:
             raise UserError("give iwslt14 one --source: the archive, or its folder")
@@ -35,9 +48,9 @@ def prepare(name: str, sources: Sequence[Path], to: Path | None = None) -> Path:
     } | ({folder / "code": merges} if name == "iwslt14" else {})
     for file, text in files.items():
         there = next((f for f in (file, Path(f"{file}.gz")) if f.exists()), None)
-        if there and read_lines(there) != text.split("\n")[:-1]:
+        if there and read_lines(there) not in ([], text.split("\n")[:-1]):
             raise UserError(
-                f"{there} exists and differs; remove its folder, or choose one with --to"
+                f"{there} exists and differs; remove its folder, or use another --data-dir"
             )
     for file, text in files.items():
         write_text(file, text)
@@ -59,25 +72,45 @@ def _own_pairs(name: str, sources: Sequence[Path]) -> Pairs:
     else:
         pairs = _tab_separated(sources[0])
     whole = [pair for pair in pairs if all(pair)]
+    if whole:
+        say(f"The first pair is {whole[0][0]!r:.60} and {whole[0][1]!r:.60}.")
     if lone := sum(any(pair) and not all(pair) for pair in pairs):
         say(f"Left out {lone:,} pairs with an empty side.")
     return whole
 
 
 def _tab_separated(path: Path) -> Pairs:
-    """Quotation marks are text here, as they are in sentences."""
-    pairs = []
-    for number, line in enumerate(read_lines(path), 1):
-        source, *rest = (" ".join(cell.split()) for cell in line.split("\t"))
-        if any(rest[1:]) or (source and not rest):
+    """A header may name the columns. Without one there must be exactly two."""
+    rows = _unquoted([[cell.strip() for cell in line.split("\t")] for line in read_lines(path)])
+    headers = ([cell.lower() for cell in row] for row in rows[:HEADER_WITHIN_LINES])
+    start, header = next(
+        ((n, h) for n, h in enumerate(headers, 1) if {"source", "target"} <= set(h)),
+        (0, ["source", "target"]),
+    )
+    if not start and rows and re.fullmatch("[a-z]{2}\t[a-z]{2}", "\t".join(rows[0]).lower()):
+        start = 1  # language codes
+    places, pairs = [header.index("source"), header.index("target")], []
+    for number, row in enumerate(rows[start:], start + 1):
+        if not any(row):
+            continue
+        if len(row) <= max(places) or any(row[len(header) :]):
             raise UserError(
                 f"{path}, line {number}: expected a sentence, one tab and its translation; correct "
-                "the line, or use a .csv file with the columns source and target"
+                "the line, or add a header that names the columns `source` and `target`"
             )
-        if source or any(rest):
-            pairs.append((source, rest[0]))
-    header = pairs and [cell.lower() for cell in pairs[0]] == ["source", "target"]
-    return pairs[1:] if header else pairs
+        source, target = (" ".join(row[place].split()) for place in places)
+        pairs.append((source, target))
+    return pairs
+
+
+def _unquoted(rows: list[list[str]]) -> list[list[str]]:
+    """Quotation marks are text, as in any sentence, unless a spreadsheet put them all there."""
+    marked = [cell for row in rows for cell in row if '"' in cell]
+    all_cells = len(marked) == sum(bool(cell) for row in rows for cell in row)
+    as_csv = all(re.fullmatch('"([^"]|"")*"', cell) for cell in marked)
+    if not (as_csv and (all_cells or any('""' in cell for cell in marked))):
+        return rows
+    return [[c[1:-1].replace('""', '"') if '"' in c else c for c in row] for row in rows]
 
 
 def _split(pairs: Pairs) -> dict[str, Pairs]:
