@@ -31,12 +31,12 @@ data_folder: null
 
 checkpoint: last
 grid_size: 21
-n_examples: 200
+n_examples: 100
 directions: tensor
 direction_seeds: [11111, 22222]
 extent: 1.0
 explorer_size: 21
-explorer_examples: 40
+explorer_examples: 25
 
 masks: []
 mask_size: 5

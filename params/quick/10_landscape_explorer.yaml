@@ -33,6 +33,6 @@ directions: tensor
 direction_seeds: [11111, 22222]
 extent: 1.0
 explorer_size: 21
-explorer_examples: 40
+explorer_examples: 25
 masks: []
 mask_size: 5
