@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
+from papercore.data.files import version_of
 from papercore.data.tables import read_rows
 from papercore.errors import UserError
 
@@ -97,12 +98,11 @@ def padded(trees: Sequence[bytes], length: int = 0) -> Ids:
 
 def read_file(path: Path) -> tuple[list[bytes], list[int]]:
     """The trees and labels of one of the benchmark's own files."""
-    status = path.stat()
-    return _read_file(path, (status.st_mtime_ns, status.st_size))
+    return _read_file(path, version_of(path))
 
 
 @functools.lru_cache(maxsize=3)
-def _read_file(path: Path, version: tuple[int, int]) -> tuple[list[bytes], list[int]]:
+def _read_file(path: Path, version: object) -> tuple[list[bytes], list[int]]:
     ids = {symbol: index for index, symbol in enumerate(SYMBOLS)}
     trees, labels, total = [], [], 0
     for line, (source, target) in read_rows(path, ["Source", "Target"]):

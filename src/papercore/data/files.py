@@ -56,6 +56,11 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is damaged ({error}): restore it or delete it") from None
 
 
+def version_of(*files: Path) -> object:
+    """A cache key that changes when the files do."""
+    return tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
+
+
 def require_writable(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)

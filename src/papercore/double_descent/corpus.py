@@ -5,6 +5,7 @@ import hashlib
 import re
 from pathlib import Path
 
+from papercore.data.files import version_of
 from papercore.data.folders import data_folder
 from papercore.data.lines import read_lines
 from papercore.data.settings import bare
@@ -62,12 +63,7 @@ def read_split(corpus: str, split: str) -> Pairs:
             f"`corpus`: {folder_of(corpus)} has no {split} split; run `papercore data prepare "
             f"{how}`, or name the data folder that has it with --data-dir"
         ) from None
-    return _read(*files, _version(files))
-
-
-def _version(files: list[Path]) -> object:
-    """A cache key that changes when the files do."""
-    return tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
+    return _read(*files, version_of(*files))
 
 
 @functools.lru_cache(maxsize=3)
@@ -94,16 +90,16 @@ def identity(corpus: str, splits: tuple[str, ...], with_bpe: bool) -> str:
     if corpus == "iwslt14" and not folder_of(corpus).is_dir():
         return "iwslt14-standard"
     files = sorted(folder_of(corpus).glob("*"))
-    return _identity(corpus, splits, with_bpe, _version(files))
+    return _identity(corpus, splits, with_bpe, version_of(*files))
 
 
 @functools.lru_cache(maxsize=8)
 def _identity(corpus: str, splits: tuple[str, ...], with_bpe: bool, version: object) -> str:
-    digests = {split: _digest(read_split(corpus, split), with_bpe) for split in splits}
     if corpus == "iwslt14" and all(
         is_standard(split, read_split(corpus, split), with_bpe) for split in splits
     ):
         return "iwslt14-standard"
+    digests = {split: _digest(read_split(corpus, split), with_bpe) for split in splits}
     return "sha256:" + hashlib.sha256(" ".join(digests.values()).encode()).hexdigest()
 
 
