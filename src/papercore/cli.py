@@ -94,15 +94,18 @@ def train(
     data_dir: DataDir = None,
 ) -> None:
     """Train single runs, and print each one's folder."""
-    from papercore.registry import read_configs
+    from papercore.registry import read_each
     from papercore.runs.devices import parse_device
     from papercore.runs.queue import train_missing
     from papercore.runs.store import Store
 
     _use_data_dir(data_dir)
-    store, runs, device = Store(outputs), read_configs(configs), parse_device(device or "auto")
+    store, files, device = Store(outputs), read_each(configs), parse_device(device or "auto")
+    runs = [config for file in files for config in file]
     failures = [] if dry_run else train_missing(store, runs, device=device, jobs=jobs)
-    for config in runs:
+    for extra in (config for file in files for config in file[1:]):
+        print(f"Gradient noise: {store.folder(extra).path}", file=sys.stderr)
+    for config, *_ in files:
         print(store.folder(config).path)
     _fail_if([str(failure) for failure in failures])
 

@@ -22,6 +22,10 @@ KINDS = {  # by `study`, then by `kind`, which training runs leave out
         "landscape": "papercore.attention.measurements:LandscapeConfig",
         "statistics": "papercore.attention.measurements:StatisticsConfig",
     },
+    "optimizers": {
+        "training": "papercore.optimizers.config:OptimizerConfig",
+        "noise": "papercore.optimizers.config:NoiseConfig",
+    },
     "double_descent": {"training": "papercore.double_descent.config:TranslationConfig"},
 }
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -29,6 +33,15 @@ SUFFIXES = (".yaml", ".yml", ".json")
 
 def make_config(values: Mapping[str, Any], source: Path | None = None) -> RunConfig:
     """A checked config. Relative paths in it are looked for beside `source`, its file."""
+    return _make_configs(values, source)[0]
+
+
+def _make_configs(values: Mapping[str, Any], source: Path | None) -> list[RunConfig]:
+    """One config; or for a file of the optimiser studies' authors, all that it asks for."""
+    if "study" not in values and {"opt", "max_epoch"} & set(values):
+        from papercore.optimizers.authors import translate
+
+        return translate(values, str(source or ""))
     where = f"{source}: " if source else ""
     study = values.get("study")
     if study is None:
@@ -39,11 +52,20 @@ def make_config(values: Mapping[str, Any], source: Path | None = None) -> RunCon
     )
     ignored = BOOKKEEPING if "format_version" in values else ()  # a run's own config.json
     values = {key: value for key, value in values.items() if key not in ignored}
-    for key in config_class.paths:
-        if source and isinstance(values.get(key), str):
-            beside = resolve(source.parent / values[key])
-            values[key] = str(beside) if beside.exists() else values[key]
-    return config_class.parse(values, str(source or ""))
+    if source:
+        values = _beside(values, config_class, source.parent)
+    return [config_class.parse(values, str(source or ""))]
+
+
+def _beside(values: dict[str, Any], kind: type[RunConfig], folder: Path) -> dict[str, Any]:
+    """`values`, with each path that exists in `folder` pointing there."""
+    found = {}
+    for key, value in values.items():
+        if key in kind.paths and isinstance(value, str) and resolve(folder / value).exists():
+            found[key] = str(resolve(folder / value))
+        elif key == "parent" and isinstance(value, dict) and key in kind.model_fields:
+            found[key] = _beside(value, kind.model_fields[key].annotation, folder)  # type: ignore[arg-type, assignment]
+    return values | found
 
 
 def _look_up(table: Mapping[str, Any], name: object, field: str) -> Any:
@@ -55,12 +77,16 @@ def _look_up(table: Mapping[str, Any], name: object, field: str) -> Any:
 
 def read_configs(paths: Iterable[str | Path]) -> list[RunConfig]:
     """The configs in the given files and folders. Every bad file is reported at once."""
+    return [config for configs in read_each(paths) for config in configs]
+
+
+def read_each(paths: Iterable[str | Path]) -> list[list[RunConfig]]:
+    """For each file, its own run and then any further measurements that it asks for."""
     configs, problems = [], []
     for file in (file for path in paths for file in _config_files(Path(path))):
         try:
-            config = make_config(read_settings(file), file)
-            config.data_id()  # reads the user's data, if any
-            configs.append(config)
+            configs.append(_make_configs(read_settings(file), file))
+            configs[-1][0].data_id()  # reads the user's data, if any
         except UserError as error:
             problems.append(str(error) if str(error).startswith(str(file)) else f"{file}: {error}")
     if problems:

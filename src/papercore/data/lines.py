@@ -9,12 +9,12 @@ from papercore.errors import UserError
 MAX_BYTES = 500_000_000
 
 
-def read_bytes(path: Path) -> bytes:
-    """A file's content, unzipped if its name ends in .gz."""
+def read_bytes(path: Path, unzip: bool = True) -> bytes:
+    """A file's content; by default unzipped if its name ends in .gz."""
     if not path.is_file():
         raise UserError(f"{path} is {'a folder' if path.is_dir() else 'missing'}; name a file")
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        with gzip.open(path) if unzip and path.suffix == ".gz" else path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"{path} cannot be read ({error}); get a complete copy") from None

@@ -11,7 +11,7 @@ from papercore.errors import UserError, suggest
 from papercore.pipeline import parameters
 from papercore.pipeline.notebooks import Notebook, find_profile
 from papercore.report.parameters import StudyParameters
-from papercore.runs.config import RunConfig
+from papercore.runs.config import Measurement, RunConfig
 from papercore.runs.progress import counted, say
 from papercore.runs.queue import train_missing
 from papercore.runs.store import Store, distinct, with_parents
@@ -100,7 +100,9 @@ class Session:
             say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
         elif failures := train_missing(self.store, configs, device=self.values["device"]):
             raise UserError("\n".join(map(str, failures)))
-        return self.store.metrics(config for config in configs if not config.parents())
+        return self.store.metrics(
+            config for config in configs if not isinstance(config, Measurement)
+        )
 
     def results(self, id: str) -> Any:
         """What the finished runs of a figure or claim found: metrics, grids or statistics."""

@@ -26,7 +26,7 @@ class Claim:
     measure: Callable[[Any], dict[int, Bounds]]  # the runs' results -> the effect, by seed
     scale: Callable[[Any], str]
 
-    def id_for(self, case: str, cases: Sequence[str]) -> str:
+    def id_for(self, case: object, cases: Sequence[object]) -> str:
         """The bare id for a profile's first task or problem; the others append theirs."""
         return self.id if case == cases[0] else f"{self.id}/{case}"
 

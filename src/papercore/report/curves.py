@@ -18,7 +18,7 @@ def by_seed(runs: pd.DataFrame, metric: str, over: str = "epoch") -> pd.DataFram
     is_last = runs[over] == runs.groupby("run")[over].transform("max")
     sound = runs[metric].mask(is_last & (runs["status"] == "diverged"))
     table = runs.assign(sound=sound).pivot(index=over, columns="seed", values="sound")
-    return table.fillna(np.inf if metric.endswith("loss") else 0.0)
+    return table.fillna(np.inf if metric.endswith(("loss", "ppl")) else 0.0)
 
 
 def summarise(runs: pd.DataFrame, metric: str, over: str = "epoch") -> pd.DataFrame:
@@ -70,5 +70,5 @@ def format_axes(panels: Sequence[Axes], metric: str, x: str, log_y: bool) -> Non
     for axes in panels:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=x != "seconds", steps=[1, 2, 5, 10]))
         value_ticks(axes.yaxis)
-        if metric.endswith("acc"):
+        if metric.endswith(("acc", "f1")):
             axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -15,6 +15,7 @@ CYCLE = (BLACK, VERMILION, BLUE, GREEN, PURPLE, ORANGE)
 
 LABELS = {
     "epoch": "Epoch",
+    "step": "Updates",
     "seconds": "Time (s)",
     "train_loss": "Training loss (nats)",
     "valid_loss": "Held-out loss (nats)",

@@ -1,0 +1,32 @@
+# Evidence on a CPU: all of MNIST, 1,800 CIFAR-10 images, and the start of both texts.
+#   papercore run 07 --profile laptop
+# 4 problems x 3 seeds. The language models are narrower, and every problem has 200 batches or more.
+profile: laptop
+figures: []
+outputs: null
+device: auto
+
+seeds: [0, 1, 2]
+problems: [mnist, cifar10, ptb, wikitext2]
+by_problem:
+  - {problem: cifar10, part: first2000, model: resnet18, batch_size: 9}
+  - {problem: ptb, d_model: 32, d_head: 16, d_mlp: 64, n_heads: 2, n_layers: 2, seq_len: 32}
+  - {problem: wikitext2, d_model: 32, d_mlp: 32}
+noise_epochs: [0]
+
+model: null
+n_train: null
+n_valid: null
+vocab_size: null
+seq_len: null
+d_model: null
+d_mlp: null
+n_layers: null
+n_heads: null
+dropout: null
+batch_size: null
+optimizer: null
+lr: null
+momentum: null
+
+bins: 50

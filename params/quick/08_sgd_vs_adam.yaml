@@ -1,0 +1,80 @@
+# A demonstration: every figure, on 100 digits and 1,020 words of Python's help.
+#   papercore run 08
+# About 400 runs of half a second. The grids were centred on seed 11.
+profile: quick
+figures: []
+outputs: null
+device: auto
+
+seeds: [0, 1, 2]
+problems: [digits, pydoc]
+families:
+  - small-batch
+  - step-size
+  - held-out
+  - batch-sweep
+  - loss-by-batch
+  - full-batch
+  - full-step-size
+  - sign
+  - no-dropout
+by_problem:
+  - problem: digits
+    n_train: 100
+    n_valid: 50
+    rates:
+      sgd: [0.1, 0.32, 1.0, 3.2]
+      sgd+m: [0.01, 0.032, 0.1, 0.32, 1.0, 3.2]
+      adam: [0.001, 0.0032, 0.01, 0.032, 0.1]
+      adam+m: [0.0032, 0.01, 0.032, 0.1]
+      sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
+  - problem: pydoc
+    n_train: 1020
+    n_valid: 255
+    d_model: 32
+    d_mlp: 32
+    n_layers: 1
+    seq_len: 16
+    rates:
+      sgd: [0.32, 0.56, 1.0, 1.8, 3.2]
+      sgd+m: [0.056, 0.1, 0.18, 0.32, 0.56, 1.0, 1.8]
+      adam: [0.0032, 0.01, 0.032]
+      adam+m: [0.0032, 0.0056, 0.01, 0.018, 0.032, 0.056, 0.1]
+      normalized_gd: [0.32, 1.0, 3.2]
+      normalized_gd+m: [0.1, 0.32, 1.0]
+      sign_descent: [0.0032, 0.01, 0.032]
+      sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
+
+stages:
+  - {problem: digits, stage: small, batch_size: 10, epochs: 6}
+  - {problem: digits, stage: sweep, batch_size: 25, epochs: 12, eval_interval: 2}
+  - {problem: digits, stage: full, batch_size: 100, epochs: 24, eval_interval: 4}
+  - {problem: pydoc, stage: small, batch_size: 4, epochs: 6}
+  - {problem: pydoc, stage: sweep, batch_size: 20, epochs: 28, eval_interval: 4}
+  - {problem: pydoc, stage: full, batch_size: 60, epochs: 80, eval_interval: 8}
+  - problem: pydoc
+    stage: no-dropout
+    batch_size: 60
+    epochs: 80
+    eval_interval: 8
+    methods: [sgd+m, adam+m, sign_descent+m]
+
+model: null
+n_train: null
+n_valid: null
+vocab_size: null
+seq_len: null
+d_model: null
+d_mlp: null
+n_layers: null
+n_heads: null
+dropout: null
+batch_size: null
+epochs: null
+eval_interval: null
+
+methods: []
+x_axis: epoch
+log_y: true
+band: true
+legend: true

@@ -1,0 +1,88 @@
+"""A split on the device, cut into micro-batches."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from papercore.optimizers.images import MEAN_AND_STD, Images
+
+SIDE = 32
+
+
+class Batch(NamedTuple):
+    inputs: tuple[Any, ...]
+    targets: Tensor
+
+
+class Examples:
+    """Rows that can be taken in any order."""
+
+    rows: int
+    targets_per_row = 1
+
+    def take(self, rows: Tensor | slice, on_host: NDArray[np.int64] | slice) -> Batch:
+        """`on_host` names the same rows, for what must be known without asking the device."""
+        raise NotImplementedError
+
+
+class ImageExamples(Examples):
+    def __init__(self, images: Images, dataset: str, device: torch.device) -> None:
+        pixels = torch.tensor(images.pixels)
+        if pixels.shape[-2:] != (SIDE, SIDE):
+            pixels = F.interpolate(pixels, (SIDE, SIDE), mode="bilinear", antialias=True)
+        self.rows, self.pixels = len(images), pixels.contiguous().to(device)
+        self.labels = torch.tensor(images.labels, dtype=torch.int64, device=device)
+        mean, std = (torch.tensor(v, device=device).view(-1, 1, 1) for v in MEAN_AND_STD[dataset])
+        self.scale, self.shift = 1 / (255 * std), -mean / std
+
+    def take(self, rows: Tensor | slice, on_host: NDArray[np.int64] | slice) -> Batch:
+        images = self.pixels[rows].float().mul_(self.scale).add_(self.shift)
+        return Batch((images,), self.labels[rows])
+
+
+class Stream(Examples):
+    """A text cut into equal columns. A row is one token of each, and its target the next."""
+
+    def __init__(self, ids: NDArray[np.int64], columns: int, device: torch.device) -> None:
+        length = len(ids) // columns
+        table = torch.tensor(ids[: columns * length], device=device).view(columns, length)
+        self.tokens, self.following = table[:, :-1], table[:, 1:]
+        self.rows, self.targets_per_row = length - 1, columns
+
+    def take(self, rows: Tensor | slice, on_host: NDArray[np.int64] | slice) -> Batch:
+        return Batch((self.tokens[:, rows],), self.following[:, rows])
+
+
+class Batches:
+    """`sizes` has the rows of each micro-batch; only the last may be short."""
+
+    def __init__(self, examples: Examples, sizes: list[int], device: torch.device) -> None:
+        self.examples, self.sizes, self._device = examples, sizes, device
+        self._order: tuple[object, Tensor, NDArray[np.int64]] | None = None
+
+    @classmethod
+    def whole(cls, examples: Examples, size: int, device: torch.device) -> "Batches":
+        count, rest = divmod(examples.rows, size)
+        return cls(examples, [size] * count + [rest] * bool(rest), device)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def targets(self, indices: range | None = None) -> int:
+        """How many losses these micro-batches have."""
+        sizes = self.sizes if indices is None else self.sizes[indices.start : indices.stop]
+        return sum(sizes) * self.examples.targets_per_row
+
+    def get(self, index: int, shuffle: tuple[int, ...] | None = None) -> Batch:
+        """`shuffle` seeds the order of all rows."""
+        rows = slice(index * self.sizes[0], index * self.sizes[0] + self.sizes[index])
+        if shuffle is None:
+            return self.examples.take(rows, rows)
+        if not self._order or self._order[0] != shuffle:
+            order = np.random.RandomState(shuffle).permutation(self.examples.rows)
+            self._order = shuffle, torch.from_numpy(order).to(self._device), order
+        return self.examples.take(self._order[1][rows], self._order[2][rows])

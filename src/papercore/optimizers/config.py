@@ -1,0 +1,285 @@
+"""The runs of the optimiser study: training, and gradient noise. Omitted keys take 2021's value."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from papercore.data.folders import locate
+from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
+from papercore.errors import UserError
+from papercore.optimizers import pretrained
+from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
+from papercore.optimizers.datasets import DATASETS, Kind, Origin, unpacked
+from papercore.runs.config import Measurement, RunConfig
+from papercore.runs.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+OPTIMIZERS = ("sgd", "adam", "normalized_gd", "sign_descent", "rescaled_sign_descent", "signum")
+UPDATE_KEYS = ("optimizer", "lr", "momentum", "beta2", "accumulate_steps", "full_batch")
+_DATASET_BY_SPELLING = {bare(name): name for name in DATASETS}
+_MODEL_BY_SPELLING = {bare(name): name for name in ARCHITECTURES}
+_SMALL_BATCH = {"images": (128, 100), "text": (64, 100), "questions": (24, 4)}  # and epochs
+
+DatasetName = Annotated[str, one_of(*DATASETS)]
+OptimizerName = Annotated[str, one_of(*OPTIMIZERS)]
+Rate = Annotated[Number, Field(gt=0, le=1e30)]
+Fraction = Annotated[Number, Field(ge=0, lt=1)]
+Size = Annotated[Whole, Field(ge=1, le=16_384)]
+Length = Annotated[Whole, Field(ge=0, le=16_384)]
+CountOrZero = Annotated[Whole, Field(ge=0, le=10_000_000)]
+
+
+class OptimizerConfig(RunConfig):
+    runner: ClassVar[str] = "papercore.optimizers.train:train"
+    paths: ClassVar[frozenset[str]] = frozenset({"data_folder", "weights"})
+
+    study: Annotated[str, one_of("optimizers")] = "optimizers"
+    dataset: DatasetName = "mnist"
+    part: Annotated[str, one_of("first2000", "dev")] | None = None
+    data_folder: Annotated[str, AfterValidator(lambda name: str(locate(name)))] | None = None
+    n_train: Count | None = None  # the first images, tokens or questions; `None` for all
+    n_valid: Count | None = None
+    n_test: CountOrZero = 0
+
+    model: Annotated[str, one_of(*ARCHITECTURES)] = "lenet5"
+    n_outputs: Size | None = None  # from here to `doc_stride`, each model has only some
+    vocab_size: Annotated[Count, Field(ge=3)] | None = None
+    seq_len: Size | None = None
+    d_model: Size | None = None
+    d_head: Size | None = None
+    d_mlp: Size | None = None
+    n_layers: Annotated[Size, Field(le=256)] | None = None
+    n_heads: Annotated[Size, Field(le=256)] | None = None
+    dropout: Fraction | None = None
+    attention_dropout: Fraction | None = None
+    mem_len: Length | None = None
+    eval_mem_len: Length | None = None
+    weights: Annotated[str, AfterValidator(pretrained.checked_name)] | None = None
+    doc_stride: Length | None = None
+
+    optimizer: OptimizerName = "sgd"
+    lr: Rate = 0.1
+    momentum: Fraction = 0.0  # Adam's first beta
+    beta2: Fraction | None = None
+    batch_size: Count = 128
+    accumulate_steps: Count = 1
+    full_batch: bool = False
+    drop_last: bool = False
+    shuffle: bool = True
+    epochs: CountOrZero = 100
+    eval_interval: Count = 1
+    seed: Seed = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_the_papers_values(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        given = {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
+        name = _DATASET_BY_SPELLING.get(bare(given.get("dataset")), "mnist")
+        dataset = DATASETS[name]
+        model = _MODEL_BY_SPELLING.get(bare(given.get("model")), dataset.model)
+        paper = dict(zip(("batch_size", "epochs"), _SMALL_BATCH[dataset.kind], strict=True))
+        paper |= {"model": model, **ARCHITECTURES[model].settings}
+        if model == "transformer_xl" and name == "ptb":  # in 2021, evaluation alone had memory
+            paper["eval_mem_len"] = given.get("seq_len", paper["seq_len"])
+        if bare(given.get("optimizer")) == "adam":
+            paper |= {"lr": 1e-3, "momentum": 0.9, "beta2": 0.999}
+        if not given.get("part") and (folder := unpacked(name)):
+            paper["data_folder"] = str(folder)
+        paper["shuffle"] = dataset.kind != "text"
+        if given.get("full_batch") is True:  # these then change nothing, so neither may the id
+            given |= {"accumulate_steps": 1, "drop_last": False, "shuffle": False}
+        return paper | given
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        dataset, architecture = DATASETS[self.dataset], ARCHITECTURES[self.model]
+        if architecture.kind != dataset.kind:
+            suited = [name for name, other in ARCHITECTURES.items() if other.kind == dataset.kind]
+            raise ValueError(
+                f"`model` {self.model} takes {architecture.kind}, but `dataset` {self.dataset} "
+                f"has {dataset.kind}; choose from {', '.join(suited)}"
+            )
+        for key in MODEL_KEYS:
+            if getattr(self, key) is not None and key not in architecture.settings:
+                raise ValueError(f"`{key}` means nothing to {self.model}; remove it")
+        if self.part and (self.part not in dataset.parts or self.data_folder):
+            raise ValueError(f"`part`: these files have no part {self.part}; remove it")
+        if self.data_folder and not dataset.remote:
+            raise ValueError(f"`data_folder`: {self.dataset} is read from no file; remove it")
+        if self.beta2 is not None and self.optimizer != "adam":
+            raise ValueError("`beta2` is Adam's; remove it, or set `optimizer: adam`")
+        if self.shuffle and dataset.kind == "text":
+            raise ValueError("`shuffle`: a text is one stream, read in order; remove it")
+        if (self.n_outputs or dataset.classes) < dataset.classes:
+            raise ValueError(f"`n_outputs` must be at least the {dataset.classes} classes")
+        if self.model == "transformer_encoder" and (self.d_model or 1) % (self.n_heads or 1):
+            raise ValueError(f"`d_model` is {self.d_model}; make it a multiple of `n_heads`")
+        if dataset.kind == "questions" and not (self.doc_stride or 0) + 64 < self.length <= 512:
+            raise ValueError(
+                "`seq_len` must be at most 512, and leave 64 tokens for a question beside "
+                "`doc_stride`; change one of them"
+            )
+        if size := self._known_size():
+            self.micro_batches(size)
+        return self
+
+    @property
+    def data_kind(self) -> Kind:
+        return DATASETS[self.dataset].kind
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.dataset, self.part, self.data_folder)
+
+    @property
+    def length(self) -> int:
+        return self.seq_len or 1
+
+    def micro_batches(self, size: int) -> list[int]:
+        """The rows in each micro-batch of an epoch over `size` images, windows or tokens."""
+        is_text = self.data_kind == "text"
+        rows = size // self.batch_size - 1 if is_text else size
+        step = self.length if is_text else self.batch_size
+        unit = {"images": "images", "text": "tokens", "questions": "windows"}[self.data_kind]
+        if rows < step:
+            each = f" sequences of {self.length} tokens" if is_text else ""
+            raise UserError(
+                f"`batch_size` is {self.batch_size:,}{each}, but the training set has only "
+                f"{size:,} {unit}; lower it to {size // (self.length + 1) if is_text else size:,}"
+            )
+        whole, rest = divmod(rows, step)
+        sizes = [step] * whole + [rest] * bool(rest and not self.drop_last)
+        if self.accumulate_steps > len(sizes):
+            raise UserError(
+                f"`accumulate_steps` is {self.accumulate_steps:,}, but {size:,} {unit} make only "
+                f"{len(sizes):,} micro-batches; lower it, or set `full_batch: true`"
+            )
+        if self.model.startswith("resnet") and sizes[-1] == 1:
+            raise UserError(
+                f"`batch_size` {self.batch_size} leaves a batch of one image, which batch norm "
+                "cannot take; change it"
+            )
+        return sizes
+
+    def slug(self) -> str:
+        batch = "full" if self.full_batch else f"b{self.batch_size * self.accumulate_steps}"
+        return f"{self.dataset}-{self.optimizer}{'_m' * bool(self.momentum)}-{batch}"
+
+    def data_id(self) -> str:
+        weights = f" {pretrained.identity(self.weights)}" if self.weights else ""
+        return self.origin.identity() + weights
+
+    def prepare(self, cache: Path) -> None:
+        from papercore.optimizers.data import load_splits
+
+        if self.weights:
+            pretrained.require_extra()
+        training = load_splits(self)["train"]
+        if self.weights:
+            pretrained.fetch(self.weights)
+        else:  # a question's windows are counted once it is tokenised
+            self.micro_batches(len(training))
+
+    def pass_cost(self) -> float:
+        """Rough seconds for a forward pass over the training set."""
+        size = self._known_size() or self.n_train or 60_000
+        calls = size / (self.batch_size * (self.length if self.data_kind == "text" else 1))
+        return size * ARCHITECTURES[self.model].flops(self) / 25e9 + calls * 5e-4
+
+    def cost(self) -> float:
+        return (
+            0.1
+            + (3 * self.epochs + 1.1 * (self.epochs / self.eval_interval + 1)) * self.pass_cost()
+        )
+
+    def memory_bytes(self) -> float:
+        return 0.9e9 + 4 * ARCHITECTURES[self.model].floats(self)
+
+    def restore(self, weights: dict[str, Any]) -> "nn.Module":
+        from papercore.optimizers.problem import build_model
+
+        words = len(weights["readout.weight"]) if self.data_kind == "text" else 0
+        model = build_model(self, words)
+        model.load_state_dict(weights)
+        return model
+
+    def _known_size(self) -> int | None:
+        """The size of the training set, where that needs no reading."""
+        dataset = DATASETS[self.dataset]
+        if self.data_folder or (
+            dataset.kind == "questions" and (self.n_train or self.length < 512)
+        ):
+            return None
+        size = dataset.parts[self.part] if self.part else dataset.size
+        if size and (self.n_train or 0) > size:
+            raise ValueError(f"`n_train` is {self.n_train:,}, but there are {size:,}; lower it")
+        return self.n_train or size
+
+
+class NoiseConfig(Measurement):
+    """How far each minibatch's gradient lies from their mean, after `epoch` epochs of `parent`.
+
+    Training has no schedule, so those weights are the last of a run that stops there.
+    """
+
+    runner: ClassVar[str] = "papercore.optimizers.noise:measure"
+
+    study: Annotated[str, one_of("optimizers")] = "optimizers"
+    kind: Annotated[str, one_of("noise")] = "noise"
+    parent: OptimizerConfig
+    epoch: CountOrZero = 0
+    keep_mean: bool = False  # store the mean gradient too
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stop_the_parent_there(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or not isinstance(
+            given.get("parent"), Mapping | RunConfig
+        ):
+            return given
+        parent, epoch = OptimizerConfig.parse(dict(given["parent"]), "`parent`"), given.get("epoch")
+        if epoch:
+            return {**given, "parent": parent.model_copy(update={"epochs": epoch})}
+        unused = dict.fromkeys((*UPDATE_KEYS, "eval_interval", "n_valid", "n_test"))
+        return {**given, "parent": parent.model_copy(update=unused | {"epochs": 0})}
+
+    def parents(self) -> tuple[RunConfig, ...]:
+        return (self.parent,) if self.epoch else ()
+
+    def slug(self) -> str:
+        return f"{self.parent.dataset}-noise-b{self.parent.batch_size}-e{self.epoch}"
+
+    def cost(self) -> float:
+        return 0.1 + 6 * self.parent.pass_cost()
+
+    @classmethod
+    def collect(cls, store: Store, configs: Sequence[Any]) -> "pd.DataFrame":
+        """A row for each minibatch, with the settings of the model that was measured."""
+        import pandas as pd
+
+        frames = [
+            pd.DataFrame(folder.metrics(), columns=["squared_norm"], dtype=float)
+            .reindex(None if folder.status() == "done" else [0])
+            .assign(run=config.id, epoch=config.epoch, **config.parent.model_dump())
+            for config in configs
+            if (folder := store.folder(config)).is_finished()
+        ]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"run": []})
+
+
+def checkpoints_of(epochs: int) -> list[int]:
+    """Where the 2021 code measures noise again.
+
+    >>> checkpoints_of(100), checkpoints_of(4)
+    ([1, 10, 25, 50, 75, 100], [1, 2, 3, 4])
+    """
+    shares = (math.floor(epochs * share) for share in (0.1, 0.25, 0.5, 0.75, 1))
+    return sorted({1, *shares} - {0}) if epochs else []

@@ -1,0 +1,65 @@
+"""A run's examples, read once for each process. Nothing here imports torch."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from papercore.errors import UserError
+from papercore.optimizers import images, squad, text
+from papercore.optimizers.config import OptimizerConfig
+from papercore.optimizers.datasets import DATASETS, Origin
+
+
+def load_splits(config: OptimizerConfig) -> dict[str, Any]:
+    """`train`, `valid` and, if the config has one, `test`: images, token ids or questions."""
+    whole = _encoded(config)[1] if config.data_kind == "text" else _whole(config.origin)
+    counts = {"train": config.n_train, "valid": config.n_valid, "test": config.n_test}
+    least = 2 if config.data_kind == "text" else 1
+    for split, count in counts.items():
+        if count != 0 and not least <= (count or len(whole[split])) <= len(whole[split]):
+            raise UserError(
+                f"`n_{split}`: the {split} split of {config.data_folder or config.dataset} has "
+                f"{len(whole[split]):,} to take; ask for at least {least}, and no more than that"
+            )
+    return {split: whole[split][:count] for split, count in counts.items() if count != 0}
+
+
+def vocabulary(config: OptimizerConfig) -> list[str]:
+    """The word that each of a language model's ids stands for."""
+    return _encoded(config)[0]
+
+
+def _whole(origin: Origin) -> dict[str, Any]:
+    return _read(origin, origin.version())
+
+
+@functools.lru_cache(maxsize=2)
+def _read(origin: Origin, _version: object) -> dict[str, Any]:
+    dataset = DATASETS[origin.dataset]
+    reader = {"images": images, "text": text, "questions": squad}[dataset.kind]
+    try:
+        return dict(reader.read(origin))
+    except UserError as error:
+        if dataset.parts and not origin.part and "could not download" in str(error):
+            hint = f"For a part of the data, set `part: {next(iter(dataset.parts))}`"
+            raise UserError(f"{error}. {hint}") from None
+        raise
+
+
+def _encoded(config: OptimizerConfig) -> tuple[list[str], dict[str, NDArray[np.int64]]]:
+    return _encode(config.origin, config.origin.version(), config.n_train, config.vocab_size)
+
+
+@functools.lru_cache(maxsize=4)
+def _encode(
+    origin: Origin, _version: object, n_train: int | None, size: int | None
+) -> tuple[list[str], dict[str, NDArray[np.int64]]]:
+    splits = _whole(origin)
+    words = text.vocabulary(splits, n_train, size)
+    ids, other = {word: index for index, word in enumerate(words)}, len(words) - 1
+    return words, {
+        split: np.fromiter((ids.get(word, other) for word in stream), np.int64, len(stream))
+        for split, stream in splits.items()
+    }

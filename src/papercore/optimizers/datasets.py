@@ -1,0 +1,174 @@
+"""The data sets: their kinds, sizes and files, all known without a download."""
+
+import functools
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from papercore.data import corpora
+from papercore.data.downloads import RemoteFile
+from papercore.data.files import version_of
+from papercore.data.folders import data_folder
+from papercore.data.lines import read_bytes
+from papercore.data.tables import find_file
+
+Kind = Literal["images", "text", "questions"]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    title: str
+    kind: Kind
+    model: str  # the one that the 2021 paper pairs it with
+    size: int | None  # training images, tokens or windows
+    remote: tuple[RemoteFile, ...] = ()
+    members: tuple[str, ...] = ()  # the files in `remote`, where that is one archive
+    parts: dict[str, int] = field(default_factory=dict)  # each with its size
+    classes: int = 10
+
+    @property
+    def files(self) -> dict[str, RemoteFile]:
+        """The name of each file to read, and the download that holds it."""
+        if self.members:
+            return dict.fromkeys(self.members, self.remote[0])
+        return {Path(file.name).name: file for file in self.remote}
+
+
+def _mnist(name: str, md5: str, sha256: str) -> RemoteFile:
+    url = f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}.gz"
+    return RemoteFile(f"mnist/{name}", url, f"sha256:{sha256}", gzipped=f"md5:{md5}")
+
+
+def _cifar(classes: int, md5: str) -> RemoteFile:
+    name = f"cifar-{classes}-binary.tar.gz"
+    url = f"https://www.cs.toronto.edu/~kriz/{name}"
+    return RemoteFile(f"cifar-{classes}/{name}", url, f"md5:{md5}")
+
+
+def _wikitext(split: str, sha256: str) -> RemoteFile:
+    folder = "https://raw.githubusercontent.com/pytorch/examples/main/word_language_model/data"
+    url = f"{folder}/wikitext-2/{split}.txt"
+    return RemoteFile(f"wikitext-2/wiki.{split}.tokens", url, f"sha256:{sha256}")
+
+
+def _squad(split: str, md5: str) -> RemoteFile:
+    url = f"https://rajpurkar.github.io/SQuAD-explorer/dataset/{split}-v1.1.json"
+    return RemoteFile(f"squad/{split}-v1.1.json", url, f"md5:{md5}")
+
+
+_MNIST = (
+    _mnist(
+        "train-images-idx3-ubyte",
+        "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+        "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+    ),
+    _mnist(
+        "train-labels-idx1-ubyte",
+        "d53e105ee54ea40749a09fcbcd1e9432",
+        "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+    ),
+    _mnist(
+        "t10k-images-idx3-ubyte",
+        "9fb629c4189551a2d022fa330f9573f3",
+        "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+    ),
+    _mnist(
+        "t10k-labels-idx1-ubyte",
+        "ec29112dd5afa0611ce80d1b7f02629c",
+        "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+    ),
+)
+_WIKITEXT = (
+    _wikitext("train", "9e9fa1ad55b1c2c95b08e37dd8e653f638fac2c6de904b79e813611eefbc985f"),
+    _wikitext("valid", "f0737ed31fc1329026e95cb8b98e19c2a182c39c240ab909dc31abf2f8af58e8"),
+    _wikitext("test", "d790b833ef8cf03a90db7bf1271b7520b83c45ce07ba3c1a9699df81e239eca0"),
+)
+_SQUAD = (
+    _squad("train", "981b29407e0affa3b1b156f72073b945"),
+    _squad("dev", "3e85deb501d4e538b6bc56f786231552"),
+)
+DATASETS = {
+    "mnist": Dataset("MNIST", "images", "lenet5", 60_000, _MNIST),
+    "cifar10": Dataset(
+        "CIFAR-10",
+        "images",
+        "resnet34",
+        50_000,
+        (_cifar(10, "c32a1d4ab5d03f1284b67883e8d87530"),),
+        members=(*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"),
+        parts={"first2000": 1800},
+    ),
+    "cifar100": Dataset(
+        "CIFAR-100",
+        "images",
+        "resnet50",
+        50_000,
+        (_cifar(100, "03b5dce01913d631647c71ecec9e9cb8"),),
+        members=("train.bin", "test.bin"),
+        classes=100,
+    ),
+    "digits": Dataset("Digits", "images", "lenet5", 1500),
+    "ptb": Dataset("PTB", "text", "transformer_xl", 929_589, tuple(corpora.PTB.values())),
+    "wikitext2": Dataset("WikiText-2", "text", "transformer_encoder", 2_088_628, _WIKITEXT),
+    "pydoc": Dataset("Python's help", "text", "transformer_encoder", None),
+    "squad": Dataset(
+        "SQuAD", "questions", "bert_base_pretrained", 87_714, _SQUAD, parts={"dev": 10_570}
+    ),
+}
+
+
+class Origin(NamedTuple):
+    """Where a run's examples come from. `folder` holds the user's own files in that format."""
+
+    dataset: str
+    part: str | None = None
+    folder: str | None = None
+
+    def read(self, name: str) -> tuple[bytes, Path]:
+        """One file's content, and its path for messages."""
+        if self.folder:
+            path = find_file(Path(self.folder), name)
+            return read_bytes(path), path
+        remote = DATASETS[self.dataset].files[name]
+        content = remote.read_member(name) if DATASETS[self.dataset].members else remote.read()
+        return content, data_folder() / remote.name
+
+    def version(self) -> object:
+        """A cache key that changes when other files would be read."""
+        return version_of(*self._own_files()) if self.folder else data_folder()
+
+    def identity(self) -> str:
+        if self.folder:
+            return hash_files(*self._own_files())
+        if self.dataset == "pydoc":
+            return corpora.identity("pydoc")
+        remote = DATASETS[self.dataset].remote
+        return remote[0].checksum if remote else "scikit-learn-digits"
+
+    def _own_files(self) -> list[Path]:
+        return [find_file(Path(str(self.folder)), name) for name in DATASETS[self.dataset].files]
+
+
+def unpacked(name: str) -> Path | None:
+    """The folder of an archive that the user has unpacked, and then removed."""
+    dataset = DATASETS[name]
+    if not dataset.members or (archive := data_folder() / dataset.remote[0].name).exists():
+        return None
+    found = (
+        f for depth in ("", "*/") for f in archive.parent.glob(depth + dataset.members[-1] + "*")
+    )
+    return next((file.parent for file in found), None)
+
+
+def hash_files(*files: Path) -> str:
+    return _hash_files(files, version_of(*files))
+
+
+@functools.cache
+def _hash_files(files: tuple[Path, ...], _version: object) -> str:
+    digests = []
+    for file in files:
+        with file.open("rb") as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").digest())
+    return "sha256:" + hashlib.sha256(b"".join(digests)).hexdigest()

@@ -1,0 +1,84 @@
+"""Gradient noise: one pass for the mean gradient, and one for each minibatch's distance from it."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from papercore.optimizers.config import NoiseConfig
+from papercore.optimizers.problem import Gradient, Problem
+from papercore.runs.run import DivergedError, Run
+
+NOISE = 2**31  # keeps these draws apart from those of any epoch
+
+
+def measure(config: NoiseConfig, run: Run) -> None:
+    problem = Problem(config.parent, run.device)
+    if config.epoch:
+        problem.model.load_state_dict(run.weights_of(config.parent, "last"))
+    batches, state = problem.training, dict[str, Any]()
+    sizes = [rows * batches.examples.targets_per_row for rows in batches.sizes]
+    parts = {"state": state, "gradient": Gradient(problem.model), "carried": problem.carried}
+    with _full_float32():
+        norms = squared_norms(
+            list(problem.model.parameters()),
+            lambda index, weight, sweep: problem.add_gradient(index, weight, NOISE, sweep),
+            sizes,
+            run.steps(2 * len(sizes), **parts),
+            state,
+        )
+    if not norms.isfinite().all():
+        raise DivergedError("a gradient is not finite")
+    for batch, norm in enumerate(norms.tolist(), 1):
+        run.record(batch=batch, squared_norm=norm)
+    if config.keep_mean:
+        names = (name for name, _ in problem.model.named_parameters())
+        run.keep("mean-gradient", dict(zip(names, state["mean"], strict=True)))
+
+
+def squared_norms(
+    parameters: Sequence[Tensor],
+    add_gradient: Callable[[int, float, int], None],
+    sizes: Sequence[int],
+    steps: Iterable[int],
+    state: dict[str, Any],
+) -> Tensor:
+    """|g - mean|² for each whole minibatch. Only two gradients exist at any time.
+
+    `add_gradient(index, weight, sweep)` adds `weight` times the gradient of a minibatch's summed
+    loss. `steps` counts through both sweeps, and `state` holds what is needed to resume them.
+    """
+    total, device = sum(sizes), parameters[0].device
+    state["norms"] = torch.zeros(len(sizes), dtype=torch.float64)
+    for step in steps:
+        sweep, index = divmod(step, len(sizes))
+        add_gradient(index, 1 / (sizes[index] if sweep else total), sweep)
+        if step + 1 < len(sizes):
+            continue
+        gradient = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        for parameter in parameters:
+            parameter.grad = None
+        if not sweep:
+            state["mean"] = gradient
+            continue
+        state["mean"] = [part.to(device) for part in state["mean"]]  # a resume loads to the CPU
+        state["norms"] = state["norms"].to(device)
+        parts = (
+            g.sub_(mean).square_().sum() for g, mean in zip(gradient, state["mean"], strict=True)
+        )
+        state["norms"][index] = torch.stack(list(parts)).double().sum()
+    norms: Tensor = state["norms"][: sizes.count(sizes[0])]  # a short batch is noisier
+    return norms
+
+
+@contextlib.contextmanager
+def _full_float32() -> Iterator[None]:
+    """On a GPU, convolutions otherwise round to 10 bits, which would be measured as noise."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before

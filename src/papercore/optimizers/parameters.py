@@ -1,0 +1,205 @@
+"""The parameters of the optimiser notebooks, and the runs that they stand for."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, Field, PrivateAttr
+
+from papercore.data.settings import Settings, Several, Whole, one_of
+from papercore.errors import UserError
+from papercore.optimizers import w21
+from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
+from papercore.optimizers.config import (
+    OPTIMIZERS,
+    CountOrZero,
+    DatasetName,
+    NoiseConfig,
+    OptimizerConfig,
+    Rate,
+)
+from papercore.optimizers.datasets import DATASETS
+from papercore.report.parameters import Seeds, StudyParameters, optional_keys
+
+MOMENTUM = 0.9
+RECIPE_KEYS = tuple(
+    k for k in OptimizerConfig.model_fields if k not in ("study", "dataset", "seed")
+)
+BASELINES = ("sgd", "sgd+m", "adam", "adam+m")
+STAGE_METHODS = {"small": BASELINES, "sweep": ("sgd", "adam+m")}
+STAGES = ("small", "sweep", "full", "no-dropout")
+FAMILIES = (
+    *("small-batch", "step-size", "held-out", "batch-sweep", "loss-by-batch"),
+    *("full-batch", "full-step-size", "sign", "no-dropout"),
+)
+
+Method = Annotated[str, one_of(*(name + m for name in OPTIMIZERS for m in ("", "+m")))]
+Grids = dict[Method, Annotated[Several[Rate], Field(min_length=1)]]
+
+if TYPE_CHECKING:
+    Recipe = Settings
+else:
+    Recipe = optional_keys(OptimizerConfig, RECIPE_KEYS)
+
+
+class _ProblemRecipe(Recipe):
+    problem: DatasetName
+    rates: Grids = Field(default={})
+
+
+class _Stage(_ProblemRecipe):
+    stage: Annotated[str, one_of(*STAGES)]
+    methods: Several[Method] = Field(default=[])
+
+
+def _entry(schema: type[Settings]) -> AfterValidator:
+    return AfterValidator(lambda values: schema.parse(values).model_dump(include=set(values)))
+
+
+class _Parameters(StudyParameters, Recipe):
+    study: ClassVar[str] = "optimizers"
+
+    seeds: Seeds = Field(default=[0, 1, 2, 3, 4])
+    problems: Annotated[Several[DatasetName], Field(min_length=1)] = Field(default=["mnist"])
+    by_problem: Several[Annotated[dict[str, Any], _entry(_ProblemRecipe)]] = Field(default=[])
+
+    @property
+    def text_problems(self) -> list[str]:
+        return [name for name in self.problems if DATASETS[name].kind != "images"]
+
+    def _config(self, problem: str, *layers: Mapping[str, Any], **fixed: Any) -> OptimizerConfig:
+        """From weakest to strongest: the recipe, `layers`, what the user changed, and `fixed`."""
+        recipe = self.model_dump(include=set(RECIPE_KEYS))
+        own = {key: value for layer in layers for key, value in layer.items() if key in recipe}
+        changed = {key: recipe[key] for key in self.changed if key in recipe}
+        model = (recipe | own | changed)["model"] or DATASETS[problem].model
+        foreign = set(MODEL_KEYS) - set(ARCHITECTURES[model].settings)  # meant for another problem
+        recipe, changed, fixed = (
+            {key: value for key, value in layer.items() if key not in foreign}
+            for layer in (recipe, changed, fixed)
+        )
+        return OptimizerConfig.parse(recipe | own | changed | fixed | {"dataset": problem}, problem)
+
+    def _own(self, problem: str) -> list[dict[str, Any]]:
+        return [entry for entry in self.by_problem if entry["problem"] == problem]
+
+
+class NoiseParameters(_Parameters):
+    """Figures show the first of `seeds`. The verdict uses them all."""
+
+    noise_epochs: Annotated[Several[CountOrZero], Field(min_length=1)] = Field(default=[0])
+    bins: Annotated[Whole, Field(ge=2, le=1000)] = 50
+
+    def noise(
+        self, problems: Iterable[str], epochs: Iterable[int] = (0,), all_seeds: bool = False
+    ) -> list[NoiseConfig]:
+        return [
+            NoiseConfig(parent=self._config(problem, *self._own(problem), seed=seed), epoch=epoch)
+            for epoch in sorted(epochs)
+            for seed in (self.seeds if all_seeds else self.seeds[:1])
+            for problem in problems
+        ]
+
+    def claim_runs(self, problem: str | None) -> list[NoiseConfig]:
+        """A text problem beside the first image problem; nothing, if either is absent."""
+        images = [name for name in self.problems if name not in self.text_problems]
+        return self.noise([images[0], problem], all_seeds=True) if images and problem else []
+
+
+class Parameters(_Parameters):
+    """A stage is one batch size and length of training, with a grid of step sizes for each method.
+
+    A problem with no entry in `stages` has those of the 2021 study.
+    """
+
+    stages: Several[Annotated[dict[str, Any], _entry(_Stage)]] = Field(default=[])
+    families: Several[Annotated[str, one_of(*FAMILIES)]] = Field(default=list(FAMILIES))
+    methods: Several[Method] = Field(default=[])  # none: all
+    x_axis: Annotated[str, one_of("epoch", "step", "seconds")] = "epoch"
+    log_y: bool = True
+    band: bool = True
+    legend: bool = True
+    _made: dict[object, list[OptimizerConfig]] = PrivateAttr(default_factory=dict)
+
+    def runs(
+        self,
+        stages: Iterable[str],
+        methods: Iterable[str] | None = None,
+        problems: Iterable[str] | None = None,
+    ) -> list[OptimizerConfig]:
+        """A run for each problem, stage, method, step size and seed that the parameters hold."""
+        stages, wanted = list(stages), None if methods is None else list(methods)
+        return [
+            run
+            for problem in (self.problems if problems is None else problems)
+            for stage in self._stages(problem)
+            if stage["stage"] in stages
+            for method, rates in self._grids(problem, stage).items()
+            if method in (wanted or [method]) and method in (self.methods or [method])
+            for run in self._grid(problem, stage, method, rates)
+        ]
+
+    def sweep_runs(self) -> list[OptimizerConfig]:
+        """The methods of the sweep, at every batch size on the same data."""
+        runs = []
+        for problem in self.problems:
+            if swept := self.runs(["sweep"], problems=[problem]):
+                methods = {method_of(run.optimizer, run.momentum) for run in swept}
+                every = self.runs(["small", "sweep", "full"], methods, [problem])
+                runs += [run for run in every if run.n_train == swept[0].n_train]
+        return runs
+
+    def claim_runs(
+        self, stage: str, methods: list[str], problem: str | None
+    ) -> list[OptimizerConfig]:
+        """Nothing, if one of the methods or the problem is absent."""
+        runs = self.runs([stage], methods, [problem] if problem else [])
+        present = {method_of(run.optimizer, run.momentum) for run in runs}
+        return runs if present == set(methods) else []
+
+    def _stages(self, problem: str) -> list[dict[str, Any]]:
+        stages = [stage for stage in self.stages if stage["problem"] == problem]
+        if not stages and problem not in w21.STAGES:
+            raise UserError(f"`stages` has no entry for {problem}, nor has the paper; add one")
+        for name in set(STAGES) - {"sweep"}:
+            if sum(stage["stage"] == name for stage in stages) > 1:
+                raise UserError(f"`stages`: {problem} has the stage `{name}` twice; keep one")
+        return stages or w21.STAGES[problem]
+
+    def _grids(self, problem: str, stage: dict[str, Any]) -> dict[str, list[float]]:
+        layers = self._layers(problem, stage)
+        rates = {name: grid for layer in layers for name, grid in layer.get("rates", {}).items()}
+        usual = [name for name in rates if name in STAGE_METHODS.get(stage["stage"], rates)]
+        for method in (methods := stage.get("methods") or usual) or ["any method"]:
+            if method not in rates:
+                raise UserError(f"{problem}, stage {stage['stage']}: add `rates` for {method}")
+        return {method: sorted(rates[method]) for method in methods}
+
+    def _grid(
+        self, problem: str, stage: dict[str, Any], method: str, rates: list[float]
+    ) -> list[OptimizerConfig]:
+        key = (problem, repr(stage), method)
+        if key not in self._made:  # several figures show each grid
+            self._made[key] = [
+                self._run(problem, stage, method, lr, seed) for lr in rates for seed in self.seeds
+            ]
+        return self._made[key]
+
+    def _run(
+        self, problem: str, stage: dict[str, Any], method: str, lr: float, seed: int
+    ) -> OptimizerConfig:
+        optimizer, with_momentum, _ = method.partition("+m")
+        fixed = {"optimizer": optimizer, "momentum": MOMENTUM * bool(with_momentum), "lr": lr}
+        if stage["stage"] in ("full", "no-dropout"):
+            fixed["full_batch"] = True
+        if stage["stage"] == "no-dropout":
+            fixed |= {"dropout": 0.0, "attention_dropout": 0.0}
+        return self._config(problem, *self._layers(problem, stage), **fixed, seed=seed)
+
+    def _layers(self, problem: str, stage: dict[str, Any]) -> list[dict[str, Any]]:
+        """`by_problem` yields to the user's own stage, but not to the paper's."""
+        own = self._own(problem)
+        return [*own, stage] if "problem" in stage else [stage, *own]
+
+
+def method_of(optimizer: str, momentum: float) -> str:
+    return optimizer + "+m" * bool(momentum)

@@ -1,0 +1,98 @@
+"""Pretrained encoders, from Hugging Face or a folder. Only safetensors are read: no code runs."""
+
+import contextlib
+import functools
+import importlib.util
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from papercore.data.folders import locate
+from papercore.errors import UserError
+from papercore.optimizers.datasets import hash_files
+
+NEEDED = ("config.json", "model.safetensors")
+FETCHED = [*NEEDED, "tokenizer*.json", "special_tokens_map.json", "vocab.*", "merges.txt"]
+
+
+def checked_name(name: str) -> str:
+    """A folder's full path, or else a name on the hub."""
+    if locate(name).exists() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+        return str(locate(name))
+    return name
+
+
+def identity(weights: str) -> str:
+    if not Path(weights).is_absolute():
+        return weights
+    return hash_files(*(fetch(weights) / name for name in NEEDED))
+
+
+def require_extra() -> None:
+    if not importlib.util.find_spec("transformers"):
+        raise UserError(
+            "SQuAD needs the extra `squad`: in the checkout, `pip install -e '.[squad]'`"
+        )
+
+
+def fetch(weights: str) -> Path:
+    """The folder with the weights. Once they are cached, this needs no network."""
+    folder = Path(weights) if Path(weights).is_absolute() else _from_the_hub(weights)
+    if not _is_complete(folder):
+        raise UserError(
+            f"`weights`: {weights} does not hold {' and '.join(NEEDED)}; name a folder that "
+            "`save_pretrained` wrote, or a model on Hugging Face"
+        )
+    return folder
+
+
+def load(kind: str, weights: str, **options: Any) -> Any:
+    """`transformers.<kind>.from_pretrained`."""
+    require_extra()
+    import transformers
+
+    folder = fetch(weights)
+    try:
+        with _quiet():
+            return getattr(transformers, kind).from_pretrained(
+                folder, trust_remote_code=False, **options
+            )
+    except Exception as error:  # each file has its own reader, with its own errors
+        cause = str(error).partition("\n")[0]
+        raise UserError(f"`weights`: {weights} cannot be loaded ({cause}); replace it") from None
+
+
+@functools.cache
+def _from_the_hub(name: str) -> Path:
+    require_extra()
+    from huggingface_hub import snapshot_download
+
+    download = functools.partial(snapshot_download, name, allow_patterns=FETCHED)
+    with contextlib.suppress(OSError):
+        if _is_complete(cached := Path(str(download(local_files_only=True)))):
+            return cached
+    try:
+        return Path(str(download()))
+    except Exception as error:  # the hub's own errors, and those of its HTTP client
+        raise UserError(
+            f"`weights`: could not download {name} from Hugging Face ({type(error).__name__}); "
+            "check the name and the network, or set `weights` to a folder that holds the model"
+        ) from None
+
+
+def _is_complete(folder: Path) -> bool:
+    return all((folder / name).is_file() for name in NEEDED)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The fresh head is meant, so the library's report on it is only noise."""
+    from transformers.utils import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)

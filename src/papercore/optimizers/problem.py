@@ -1,0 +1,145 @@
+"""A model and its data on one device: gradients and evaluation, a micro-batch at a time."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from papercore.optimizers import methods, pretrained
+from papercore.optimizers.batches import Batch, Batches, Examples, ImageExamples, Stream
+from papercore.optimizers.classifier import Classifier
+from papercore.optimizers.config import OptimizerConfig
+from papercore.optimizers.data import load_splits, vocabulary
+from papercore.optimizers.datasets import DATASETS
+from papercore.optimizers.images import MEAN_AND_STD
+from papercore.optimizers.language import SmallTransformer, TransformerXL
+from papercore.optimizers.spans import SpanModel, Windows
+from papercore.optimizers.vision import LeNet5, ResNet
+from papercore.runs.run import seeded
+
+CPU_IMAGES, GPU_IMAGES = 256, 4096  # evaluated at once
+METHODS = {
+    "normalized_gd": methods.NormalizedGD,
+    "sign_descent": methods.SignDescent,
+    "rescaled_sign_descent": methods.RescaledSignDescent,
+    "signum": methods.Signum,
+}
+
+
+class Problem:
+    """`training` is cut as the config says. `splits` are whole and in order, for evaluation."""
+
+    def __init__(self, config: OptimizerConfig, device: torch.device) -> None:
+        self.config, self.device = config, device
+        data = load_splits(config)
+        words = len(vocabulary(config)) if config.data_kind == "text" else 0
+        self.model = build_model(config, words).to(device)
+        self.carried: dict[str, Any] = {"memory": []}  # from one micro-batch to the next
+        examples = {split: self._on_device(rows) for split, rows in data.items()}
+        size = len(data["train"]) if words else examples["train"].rows
+        self.training = Batches(examples["train"], config.micro_batches(size), device)
+        at_once = {
+            "images": CPU_IMAGES if device.type == "cpu" else GPU_IMAGES,
+            "text": config.length,
+            "questions": config.batch_size,
+        }[config.data_kind]
+        self.splits = {
+            name: Batches.whole(rows, at_once, device) for name, rows in examples.items()
+        }
+
+    def add_gradient(self, index: int, weight: float, *draw: int) -> None:
+        """Add that of a micro-batch's summed loss. `draw` fixes the order and the dropout."""
+        config = self.config
+        if not self.model.training:
+            self.model.train()
+        if config.dropout or config.attention_dropout:
+            _seed_dropout(self.device, config.seed, *draw, index)
+        batch = self.training.get(index, (config.seed, *draw) if config.shuffle else None)
+        self.model.backward(self._features(batch, index, config.mem_len), batch.targets, weight)
+
+    @torch.no_grad()
+    def evaluate(self, split: str, index: int) -> dict[str, float]:
+        """Take in one micro-batch. After a split's last, returns the split's metrics."""
+        if self.model.training:
+            self.model.eval()
+        batches, carried = self.splits[split], self.carried
+        batch, examples = batches.get(index), batches.examples
+        features = self._features(batch, index, self.config.eval_mem_len)
+        sums = self.model.sums(features, batch.targets)
+        carried["sums"] = sums + carried["sums"].to(self.device) if index else sums
+        if isinstance(examples, Windows):
+            spans = examples.decode(index * batches.sizes[0], features)
+            carried["spans"] = torch.cat([carried["spans"].to(spans), spans]) if index else spans
+        if index + 1 < len(batches):
+            return {}
+        mean = carried["sums"] / batches.targets()
+        metrics = dict(zip(("loss", "acc"), mean.tolist(), strict=True))
+        if isinstance(examples, Stream):
+            metrics["ppl"] = mean[0].exp().item()
+        if isinstance(examples, Windows):
+            metrics |= examples.score(carried["spans"].tolist())
+        return {f"{split}_{name}": value for name, value in metrics.items()}
+
+    def _features(self, batch: Batch, index: int, mem_len: int | None) -> Tensor:
+        if not mem_len:
+            return self.model.features(*batch.inputs)
+        if not index:
+            self.carried["memory"] = []
+        return self.model.features(*batch.inputs, self.carried["memory"], mem_len)
+
+    def _on_device(self, rows: Any) -> Examples:
+        config = self.config
+        if config.data_kind == "images":
+            return ImageExamples(rows, config.dataset, self.device)
+        if config.weights:
+            tokenizer = pretrained.load("AutoTokenizer", config.weights)
+            return Windows(rows, tokenizer, config.length, config.doc_stride or 0, self.device)
+        fitting = max(1, len(rows) // (config.length + 1))  # a held-out text may be short
+        return Stream(rows, min(config.batch_size, fitting), self.device)
+
+
+def _seed_dropout(device: torch.device, *path: int) -> None:
+    seed = int(np.random.SeedSequence(path).generate_state(1, np.uint64)[0])
+    seeder = torch.cuda if device.type == "cuda" else torch.default_generator
+    seeder.manual_seed(seed)
+
+
+def build_model(config: OptimizerConfig, words: int = 0) -> Classifier:
+    keys = {"d_model", "d_mlp", "d_head", "n_layers", "n_heads", "dropout", "attention_dropout"}
+    shape = config.model_dump(include=keys, exclude_none=True)
+    with seeded(config.seed):
+        if config.weights:
+            return SpanModel(config.weights, **shape)
+        if config.data_kind == "text":
+            kind = TransformerXL if config.model == "transformer_xl" else SmallTransformer
+            return kind(words, **shape)
+        channels = len(MEAN_AND_STD[config.dataset][0])
+        if config.n_outputs:
+            return ResNet(config.model, channels, config.n_outputs)
+        return LeNet5(channels, DATASETS[config.dataset].classes)
+
+
+def build_optimizer(config: OptimizerConfig, model: Classifier) -> torch.optim.Optimizer:
+    parameters = list(model.parameters())
+    fused = not parameters[0].is_meta
+    if config.optimizer == "adam":
+        betas = (config.momentum, config.beta2 or 0.0)
+        return torch.optim.Adam(parameters, config.lr, betas, fused=fused)
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(parameters, config.lr, config.momentum, fused=fused)
+    return METHODS[config.optimizer](parameters, config.lr, config.momentum)
+
+
+class Gradient:
+    """The gradient accumulated so far, as something that a run can save and restore."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._parameters = list(model.parameters())
+
+    def state_dict(self) -> list[Tensor | None]:
+        return [parameter.grad for parameter in self._parameters]
+
+    def load_state_dict(self, gradients: list[Tensor | None]) -> None:
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            parameter.grad = None if gradient is None else gradient.to(parameter.device)

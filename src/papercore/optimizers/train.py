@@ -1,0 +1,58 @@
+"""The training loop of the optimiser study.
+
+A step of the run is one micro-batch, of training or of evaluation, so a run can stop and resume
+in the middle of a full batch.
+"""
+
+import itertools
+from typing import Any
+
+from papercore.optimizers.config import OptimizerConfig
+from papercore.optimizers.problem import Gradient, Problem, build_optimizer
+from papercore.runs.run import Run
+
+
+def train(config: OptimizerConfig, run: Run) -> None:
+    problem = Problem(config, run.device)
+    optimizer = build_optimizer(config, problem.model)
+    groups = updates(config, len(problem.training))
+    weights = {group: 1 / problem.training.targets(group) for group in groups}
+    program: list[tuple[range | str, int]] = [(group, i) for group in groups for i in group]
+    program += [(split, i) for split, rows in problem.splits.items() for i in range(len(rows))]
+    row: dict[str, Any] = {}
+    for step in run.steps(
+        (config.epochs + 1) * len(program),  # epoch 0 only evaluates
+        model=problem.model,
+        optimizer=optimizer,
+        gradient=Gradient(problem.model),
+        carried=problem.carried,
+        row=row,
+    ):
+        epoch, place = divmod(step, len(program))
+        job, index = program[place]
+        if isinstance(job, range):
+            if epoch:
+                problem.add_gradient(index, weights[job], epoch)
+            if epoch and index == job[-1]:
+                optimizer.step()
+                optimizer.zero_grad()
+        elif epoch % config.eval_interval == 0 or epoch == config.epochs:
+            row |= problem.evaluate(job, index)
+            if place + 1 == len(program):
+                run.log(epoch=epoch, step=epoch * len(groups), **row)
+    run.keep("last", problem.model.state_dict())
+
+
+def updates(config: OptimizerConfig, count: int) -> list[range]:
+    """The micro-batches of each update. None is discarded.
+
+    Those left over make a short last update, or under `drop_last` join the one before.
+
+    >>> updates(OptimizerConfig(accumulate_steps=2), 5)
+    [range(0, 2), range(2, 4), range(4, 5)]
+    >>> updates(OptimizerConfig(accumulate_steps=2, drop_last=True), 5)
+    [range(0, 2), range(2, 5)]
+    """
+    size = count if config.full_batch else config.accumulate_steps
+    starts = range(0, count - (size - 1) * config.drop_last, size)
+    return list(itertools.starmap(range, itertools.pairwise([*starts, count])))
