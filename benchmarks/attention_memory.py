@@ -1,14 +1,12 @@
 """How a training step with a fixed mask grows with the length, and a `quick` worker's memory."""
 
-import multiprocessing
 import resource
 import statistics
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 
 import torch
-from harness import seconds, start
+from harness import fresh_processes, peak_bytes, seconds, start
 
 from papercore.attention import AttentionConfig, train
 from papercore.attention.draws import keys_for
@@ -33,10 +31,6 @@ def step_at(mask: str, global_tokens: int, length: int):
     return lambda: train.train_step(model, optimizer, *batch, keys_for(0, count=25))
 
 
-def peak_bytes(who: int = resource.RUSAGE_SELF) -> int:
-    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
 def step_bytes(*variant) -> int:
     """What a step adds to the peak memory of a fresh process."""
     torch.set_num_threads(1)
@@ -54,8 +48,7 @@ def main() -> None:
     worker = peak_bytes(resource.RUSAGE_CHILDREN) / 1e9
     print(f"quick worker: {worker:.2f} GB at its peak, limit {MAX_WORKER_GB}")
     met = [worker <= MAX_WORKER_GB]
-    fresh = {"mp_context": multiprocessing.get_context("spawn"), "max_tasks_per_child": 1}
-    with ProcessPoolExecutor(1, **fresh) as pool:
+    with fresh_processes() as pool:
         memory = {v: [pool.submit(step_bytes, *v, n).result() for n in LENGTHS] for v in VARIANTS}
     for variant, (small, large) in memory.items():
         short, long = (step_at(*variant, length) for length in LENGTHS)

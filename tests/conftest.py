@@ -11,6 +11,7 @@ from hypothesis import settings
 
 settings.register_profile("quick", deadline=None, derandomize=True, max_examples=40, database=None)
 settings.load_profile("quick")
+REAL_DATA = os.environ.get("PAPERCORE_TEST_DATA")
 torch.set_num_threads(1)  # as in a worker
 
 
@@ -25,6 +26,15 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("PAPERCORE_OUTPUTS", str(tmp_path / "outputs"))
     monkeypatch.setenv("PAPERCORE_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+
+
+@pytest.fixture
+def real_data(monkeypatch):
+    """The real data sets, which no test downloads."""
+    if not REAL_DATA:
+        pytest.skip("needs the real data sets: name their folder in PAPERCORE_TEST_DATA")
+    monkeypatch.setenv("PAPERCORE_DATA", REAL_DATA)
+    return Path(REAL_DATA)
 
 
 @pytest.fixture

@@ -3,16 +3,31 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from papercore.attention import AttentionConfig
+from papercore.optimizers import OptimizerConfig
 from papercore.runs.execute import execute
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "papercore"]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 TINY = {"d_model": 8, "d_mlp": 8, "n_layers": 2, "n_train": 60, "n_valid": 20, "seq_len": 20}
 
 
 def tiny(**changes):
     return AttentionConfig(**TINY | {"epochs": 3} | changes)
+
+
+def small_digits(**changes):
+    sizes = {"n_train": 50, "n_valid": 20, "batch_size": 10, "epochs": 2}
+    return OptimizerConfig(dataset="digits", **sizes | changes)
+
+
+def small_text(**changes):
+    model = {"d_model": 8, "d_mlp": 8, "n_layers": 2, "n_heads": 2, "seq_len": 8}
+    sizes = {"n_train": 200, "n_valid": 50, "batch_size": 4, "epochs": 2}
+    return OptimizerConfig(dataset="pydoc", **model | sizes | changes)
 
 
 def trained(store, config, device="cpu"):

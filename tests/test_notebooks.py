@@ -27,6 +27,7 @@ def test_smoke_makes_every_figure_and_claim(store, device):
     claims = {claim["id"]: claim for claim in json.loads((folder / "claims.json").read_text())}
     fields = "id statement rule verdict per_seed measured published seeds scale"
     assert list(claims["topk-learns-faster"]) == fields.split()
+    assert len({id.partition("/")[0] for id in claims}) == 10
     assert {claim["verdict"] for claim in claims.values()} == {"inconclusive"}  # one seed
     assert (folder / "metrics/n20-seed0/metrics_d8.jsonl").exists()
     assert {file.stem for file in folder.glob("figures/attention/*.csv")} >= paper_outputs()

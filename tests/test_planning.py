@@ -153,6 +153,7 @@ def test_bad_parameters_fail_while_planning(sets, options, message):
     [
         ("import papercore.cli", "numpy pydantic torch"),
         ("from papercore.pipeline.planning import *; plan_notebooks([], 'quick')", "torch pandas"),
+        ("import papercore.optimizers.train", "IPython pandas scipy transformers"),
         ("import papercore.attention.train, papercore.runs.execute", "IPython papermill pandas"),
     ],
 )

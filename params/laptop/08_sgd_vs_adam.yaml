@@ -1,6 +1,6 @@
 # Evidence on a CPU: the start of MNIST and of PTB, with a narrow Transformer-XL.
 #   papercore run 08 --profile laptop
-# Each grid spans the best step sizes of a scan on seed 11.
+# About 400 runs; it has not been timed.
 profile: laptop
 figures: []
 outputs: null

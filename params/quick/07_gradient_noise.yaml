@@ -1,6 +1,6 @@
 # A demonstration: noise on the embedded digits and text, at the start and after an epoch.
 #   papercore run 07
-# 2 problems x 3 seeds, and one short training run for each problem.
+# 2 problems x 3 seeds, and one short training run for each problem. Chosen on seeds 11-14.
 profile: quick
 figures: []
 outputs: null
@@ -9,15 +9,8 @@ device: auto
 seeds: [0, 1, 2]
 problems: [digits, pydoc]
 by_problem:
-  - {problem: digits, batch_size: 5}
-  - problem: pydoc
-    d_model: 32
-    d_mlp: 32
-    n_layers: 1
-    seq_len: 16
-    n_train: 24000
-    vocab_size: 1000
-    batch_size: 2
+  - {problem: digits, batch_size: 10}
+  - {problem: pydoc, d_model: 32, d_mlp: 32, n_layers: 1, n_valid: 500, batch_size: 2}
 noise_epochs: [0, 1]
 
 model: null

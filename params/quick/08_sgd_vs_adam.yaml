@@ -1,6 +1,6 @@
 # A demonstration: every figure, on 100 digits and 1,020 words of Python's help.
 #   papercore run 08
-# About 400 runs of half a second. The grids were centred on seed 11.
+# About 430 runs of half a second. The grids were centred on seeds 11 and 12.
 profile: quick
 figures: []
 outputs: null
@@ -43,13 +43,13 @@ by_problem:
       normalized_gd: [0.32, 1.0, 3.2]
       normalized_gd+m: [0.1, 0.32, 1.0]
       sign_descent: [0.0032, 0.01, 0.032]
-      sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
+      sign_descent+m: [0.00056, 0.001, 0.0018, 0.0032, 0.0056, 0.01]
 
 stages:
   - {problem: digits, stage: small, batch_size: 10, epochs: 6}
   - {problem: digits, stage: sweep, batch_size: 25, epochs: 12, eval_interval: 2}
-  - {problem: digits, stage: full, batch_size: 100, epochs: 24, eval_interval: 4}
-  - {problem: pydoc, stage: small, batch_size: 4, epochs: 6}
+  - {problem: digits, stage: full, batch_size: 100, epochs: 18, eval_interval: 3}
+  - {problem: pydoc, stage: small, batch_size: 6, epochs: 16, eval_interval: 2}
   - {problem: pydoc, stage: sweep, batch_size: 20, epochs: 28, eval_interval: 4}
   - {problem: pydoc, stage: full, batch_size: 60, epochs: 80, eval_interval: 8}
   - problem: pydoc

@@ -85,8 +85,9 @@ class OptimizerConfig(RunConfig):
         name = _DATASET_BY_SPELLING.get(bare(given.get("dataset")), "mnist")
         dataset = DATASETS[name]
         model = _MODEL_BY_SPELLING.get(bare(given.get("model")), dataset.model)
-        paper = dict(zip(("batch_size", "epochs"), _SMALL_BATCH[dataset.kind], strict=True))
-        paper |= {"model": model, **ARCHITECTURES[model].settings}
+        batch_size, epochs = _SMALL_BATCH[dataset.kind]
+        paper = ARCHITECTURES[model].settings | {"model": model}
+        paper |= {"batch_size": batch_size, "epochs": epochs}
         if model == "transformer_xl" and name == "ptb":  # in 2021, evaluation alone had memory
             paper["eval_mem_len"] = given.get("seq_len", paper["seq_len"])
         if bare(given.get("optimizer")) == "adam":
@@ -241,12 +242,12 @@ class NoiseConfig(Measurement):
     @model_validator(mode="before")
     @classmethod
     def _stop_the_parent_there(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping) or not isinstance(
-            given.get("parent"), Mapping | RunConfig
-        ):
+        parent = given.get("parent") if isinstance(given, Mapping) else None
+        if isinstance(parent, Mapping):
+            parent = OptimizerConfig.parse(parent, "`parent`")
+        if not isinstance(parent, OptimizerConfig):
             return given
-        parent, epoch = OptimizerConfig.parse(dict(given["parent"]), "`parent`"), given.get("epoch")
-        if epoch:
+        if epoch := given.get("epoch"):
             return {**given, "parent": parent.model_copy(update={"epochs": epoch})}
         unused = dict.fromkeys((*UPDATE_KEYS, "eval_interval", "n_valid", "n_test"))
         return {**given, "parent": parent.model_copy(update=unused | {"epochs": 0})}

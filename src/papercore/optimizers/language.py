@@ -83,8 +83,8 @@ class SmallTransformer(_LanguageModel):
         for layer in attention:
             layer.inputs.weight.detach().copy_(packed)
 
-    def features(self, tokens: Tensor) -> Tensor:  # type: ignore[override]
-        x = self.embed(tokens)
+    def features(self, tokens: Tensor) -> Tensor:
+        x: Tensor = self.embed(tokens)
         n, d = x.shape[-2:]
         angles = _angles(torch.arange(n, device=x.device), d)
         x = self.drop(x + torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :d])
@@ -135,9 +135,7 @@ class TransformerXL(_LanguageModel):
         super().__init__(words, d_model, d_mlp, attention, dropout)
         self.u, self.v = (nn.Parameter(torch.randn(n_heads, 1, d_head) * INIT_STD) for _ in "uv")
 
-    def features(  # type: ignore[override]
-        self, tokens: Tensor, memory: list[Tensor] | None = None, keep: int = 0
-    ) -> Tensor:
+    def features(self, tokens: Tensor, memory: list[Tensor] | None = None, keep: int = 0) -> Tensor:
         """`memory` holds each layer's earlier inputs. It is updated to the last `keep`."""
         x, past, inputs = self.drop(self.embed(tokens)), list(memory or []), []
         m, d = x.shape[1] + (past[0].shape[1] if past else 0), x.shape[2]

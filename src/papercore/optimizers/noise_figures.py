@@ -116,7 +116,7 @@ def tails_through_training(noise: pd.DataFrame) -> Plot:
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     layout.legend(figure, [axes])
     last = data.drop_duplicates("problem", keep="last").itertuples()
-    listed = "; ".join(f"{row.problem} {row.alpha:.2f} at epoch {row.epoch}" for row in last)  # type: ignore[str-bytes-safe]
+    listed = "; ".join(f"{row.problem} {row.alpha:.2f} at epoch {row.epoch}" for row in last)
     return Plot(figure, data, scale(noise), f"The last α measured: {listed}.")
 
 

@@ -129,7 +129,7 @@ class SpanModel(Classifier):
                 module.p = dropout
         self.train()
 
-    def features(  # type: ignore[override]
+    def features(
         self, ids: Tensor, mask: Tensor | None = None, types: Tensor | None = None
     ) -> Tensor:
         mask = torch.ones_like(ids, dtype=torch.bool) if mask is None else mask.bool()

@@ -113,7 +113,10 @@ def _standard_log_density(alpha: float, beta: float) -> tuple[Floats, Floats]:
         skew = np.tan(np.pi * alpha / 2) * (t - t**alpha)
     transform = np.concatenate([[1], np.exp(-(t**alpha) + 1j * beta * skew)])
     steps = np.arange(-round(EDGE / SPACING), round(EDGE / SPACING) + 1)
-    grid, density = steps * SPACING, np.fft.irfft(transform, POINTS)[steps] / SPACING
+    grid, density = (
+        steps.astype(np.float64) * SPACING,
+        np.fft.irfft(transform, POINTS)[steps] / SPACING,
+    )
     # The FFT wraps the tails around. They are power laws, whose sum over periods is known.
     coarse, power = np.linspace(-EDGE, EDGE, 21), 1 + alpha
     wrapped = sum((1 + s * beta) * special.zeta(power, 1 + s * coarse / period) for s in (1, -1))

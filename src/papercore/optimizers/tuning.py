@@ -38,7 +38,7 @@ class Grid:
 
     @cached_property
     def lr(self) -> float:
-        return float(self.losses.max(axis=1).idxmin())
+        return float(self.losses.index[self.losses.max(axis=1).argmin()])
 
     @property
     def best(self) -> "pd.Series[float]":
@@ -69,7 +69,8 @@ def grids(metrics: "pd.DataFrame") -> list[Grid]:
 def at_equal_updates(same_problem: list[Grid]) -> list[Grid]:
     """Each grid judged at the evaluation nearest to the number of updates that all can reach."""
     budget = min(_updates(grid).max() for grid in same_problem)
-    return [Grid(g.rows, int((_updates(g) - budget).abs().idxmin())) for g in same_problem]
+    distances = [(grid, (_updates(grid) - budget).abs()) for grid in same_problem]
+    return [Grid(grid.rows, int(by_epoch.index[by_epoch.argmin()])) for grid, by_epoch in distances]
 
 
 def _updates(grid: Grid) -> "pd.Series[float]":

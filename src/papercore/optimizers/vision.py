@@ -10,7 +10,7 @@ STAGES = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet50": (3, 4,
 class _ImageClassifier(Classifier):
     body: nn.Sequential
 
-    def features(self, images: Tensor) -> Tensor:  # type: ignore[override]
+    def features(self, images: Tensor) -> Tensor:
         features: Tensor = self.body(images)
         return features
 
