@@ -7,7 +7,7 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-all_extras="[dev,iwslt,squad]"
+all_extras="[dev,iwslt,slurm,squad,wandb]"
 
 fail() { echo "Error: $*" >&2; exit 1; }
 is_recent() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
@@ -37,6 +37,7 @@ set_up() {
   state=$({ echo "$root"; cat "$root/pyproject.toml" "$root/constraints.txt"; } | cksum)
   if is_recent "$python" && [[ -f $stamp ]]; then
     case $(<"$stamp") in "$state $extras" | "$state $all_extras") return ;; esac
+    if [[ -z $extras && $(<"$stamp") == "$state "* ]]; then return; fi
   fi
   echo "Setting up in $prefix. The first time takes a few minutes." >&2
   if ! is_recent "$python" || ! "$python" -m pip --version >/dev/null 2>&1; then
@@ -60,12 +61,12 @@ case ${1:-} in
     exec "$python" -m pytest --numprocesses 2 "${@:2}"
     ;;
   lab)
-    set_up ""
+    set_up "${PAPERCORE_EXTRAS:+[$PAPERCORE_EXTRAS]}"
     cd "$root"
     PATH="$prefix/bin:$PATH" exec "$python" -m jupyterlab "${@:2}"
     ;;
   *)
-    set_up ""
+    set_up "${PAPERCORE_EXTRAS:+[$PAPERCORE_EXTRAS]}"
     exec "$python" -P -m papercore run "$@"
     ;;
 esac

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from browser import chromium_page, find_chromium
+from helpers import require
 from hypothesis import settings
 
 settings.register_profile("quick", deadline=None, derandomize=True, max_examples=40, database=None)
@@ -40,8 +41,7 @@ def real_data(monkeypatch):
 @pytest.fixture
 def page():
     """A Chromium page. A console error or a request that leaves this machine fails the test."""
-    if not find_chromium():
-        pytest.skip("needs Chromium on the PATH")
+    require(find_chromium(), "needs Chromium on the PATH")
     with chromium_page() as (page, problems):
         yield page
     assert problems == []

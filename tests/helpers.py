@@ -1,3 +1,5 @@
+import json
+import os
 import subprocess
 import sys
 import time
@@ -13,6 +15,12 @@ ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "papercore"]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 TINY = {"d_model": 8, "d_mlp": 8, "n_layers": 2, "n_train": 60, "n_valid": 20, "seq_len": 20}
+
+
+def require(condition, reason):
+    """Skip the test without it. Where everything has been installed, as in CI, fail instead."""
+    if not condition:
+        (pytest.fail if os.environ.get("PAPERCORE_TEST_ALL") else pytest.skip)(reason)
 
 
 def tiny(**changes):
@@ -34,6 +42,12 @@ def trained(store, config, device="cpu"):
     folder = store.folder(config)
     assert execute(config, folder, device) == ("done", ""), folder.log.read_text()
     return folder
+
+
+def write(folder, config):
+    file = folder / f"{config.id}.json"
+    file.write_text(json.dumps(config.model_dump()))
+    return file
 
 
 def numbers(folder):

@@ -1,11 +1,10 @@
 import json
 import math
-import re
 
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import ROOT, tiny
+from helpers import DEVICES, ROOT, tiny
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from plain import PlainEncoder, fixed_mask
@@ -17,26 +16,15 @@ from papercore.attention.illustrations import attention_weights
 from papercore.attention.kernels import top_few
 from papercore.attention.masks import Mask
 from papercore.attention.model import Encoder
+from papercore.attention.their_files import our_names
+from papercore.attention.their_names import MASKS
 from papercore.attention.train import build_model, build_optimizer, evaluate, train_step
 
 GOLDEN = (ROOT / "tests/reference/attention-golden.jsonl").read_text().splitlines()
-THEIR_MASKS = {"none": "full", "windowed": "banded", "blklocal": "block", "botk": "bottomk"}
-THEIR_NAMES = {
-    r"encoder\.transformer": "blocks",
-    r"embedding\.weight": "embedding",
-    "^linear": "readout",
-    "W_q": "query",
-    "W_k": "key",
-    "W_v": "value",
-    "W_o": "output",
-    r"ffn\.0": "expand",
-    r"ffn\.3": "project",
-}
 EVERY_MASK = [
     *[(mask, 0) for mask in ("full", "topk", "bottomk", "random", "banded", "block")],
     *[("banded", 3), ("block", 1)],
 ]
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 @pytest.fixture(params=[0, 10**6], ids=["long", "short"])
@@ -48,15 +36,11 @@ def either_path(request, monkeypatch):
 @pytest.mark.parametrize("line", range(9))
 def test_matches_the_authors_model(line, device, either_path):
     case = json.loads(GOLDEN[line])
-    weights = {}
-    for name, values in case["weights"].items():
-        for theirs, ours in THEIR_NAMES.items():
-            name = re.sub(theirs, ours, name)
-        weights[name] = torch.tensor(values)
+    weights = our_names({name: torch.tensor(values) for name, values in case["weights"].items()})
     model = Encoder(
         n_symbols=3,
         n_classes=3,
-        mask=Mask(THEIR_MASKS.get(case["mask"], "topk"), max(0, case["mask_size"]), case["ngtk"]),
+        mask=Mask(MASKS.get(case["mask"], "topk"), max(0, case["mask_size"]), case["ngtk"]),
         d_model=case["demb"],
         d_mlp=case["dmlp"],
         n_layers=case["nblocks"],

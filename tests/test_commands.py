@@ -1,6 +1,5 @@
 """The commands, as a user runs them."""
 
-import json
 import os
 import pty
 import signal
@@ -11,17 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import COMMAND, numbers, papercore, tiny, trained, wait_until
+from helpers import COMMAND, numbers, papercore, tiny, trained, wait_until, write
 
 from papercore.runs import Store
 
 pytestmark = pytest.mark.slow
-
-
-def write(tmp_path, config):
-    file = tmp_path / f"{config.id}.json"
-    file.write_text(json.dumps(config.model_dump()))
-    return file
 
 
 def start(*arguments, **options):

@@ -167,6 +167,10 @@ def test_gzipped_files_and_archives_download(served, tmp_path):
         ({"d_model": 8}, "`d_model` means nothing to lenet5"),
         ({"part": "dev"}, "no part dev"),
         ({"n_train": 70_000}, "there are 60,000"),
+        ({"full_batch": True, "accumulate_steps": "many"}, "`accumulate_steps`"),
+        ({"dataset": "ptb", "n_train": 20}, "raise `n_train`"),
+        ({"kind": "noise", "parent": {"batch_size": 60_000}}, "only 1 whole batches"),
+        ({"kind": "noise", "parent": {}, "epoch": -1}, "`epoch`: should be greater"),
         ({"beta2": 0.9}, "`beta2` is Adam's"),
     ],
 )
@@ -176,6 +180,7 @@ def test_bad_configs(values, message):
 
 
 def test_ids_are_pinned():
+    assert small_digits(full_batch="true", drop_last=True).id == small_digits(full_batch=True).id
     assert make_config(THEIRS).id == "ptb-adam_m-b32-ab3ad803c0ac"
     assert NoiseConfig(parent={"dataset": "mnist"}).id == "mnist-noise-b128-e0-f89d9ab9b89a"
 

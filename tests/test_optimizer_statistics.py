@@ -67,6 +67,12 @@ def test_the_worst_seed_chooses_the_step_size(grid, lr, warning):
     assert warning in chosen.warning if warning else not chosen.warning
 
 
+def test_runs_that_differ_in_any_other_setting_are_another_grid():
+    rows = metrics(sgd={1: [2, 2]})
+    other = rows.assign(drop_last=True, run=rows["run"] + "x")
+    assert [grid.lr for grid in tuning.grids(pd.concat([rows, other]))] == [1, 1]
+
+
 def test_the_effects_of_the_claims():
     rows = metrics(sgd={1: [8, 2, 4]}, adam={1: [1, 2, 1]}, sign_descent={1: [2, 1, 8]})
     assert [str(effect) for effect in claims.loss_ratio(rows).values()] == ["8", "1", "4"]

@@ -1,5 +1,6 @@
 """A study of a few lines, for testing the store and the queue apart from any real one."""
 
+import errno
 import json
 import os
 import signal
@@ -40,6 +41,7 @@ def count(config, run):
     place = {"device": str(run.device), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
     with (run.folder.path / "attempts").open("a") as file:
         file.write(json.dumps(place) + "\n")
+    attempt = len((run.folder.path / "attempts").read_text().splitlines())
     assert all(run.store.folder(parent).is_finished() for parent in config.parents())
     state = {"total": 0}
     for step in run.steps(config.steps, state=state):
@@ -49,7 +51,11 @@ def count(config, run):
                 time.sleep(0.02)
             if config.fault == "raise":
                 raise RuntimeError("no luck")
-            if config.fault == "die":
+            if config.fault == "memory":
+                torch.empty(2**60, dtype=torch.uint8)
+            if config.fault == "disk":
+                raise OSError(errno.ENOSPC, "No space left on device")
+            if config.fault == "die" or (config.fault == "die once" and attempt == 1):
                 os.kill(os.getpid(), signal.SIGKILL)
         loss = float("nan") if config.fault == "diverge" and step else state["total"]
         run.log(step=step + 1, train_loss=loss)

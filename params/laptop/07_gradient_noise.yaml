@@ -5,6 +5,7 @@ profile: laptop
 figures: []
 outputs: null
 device: auto
+source: ours
 
 seeds: [0, 1, 2]
 problems: [mnist, cifar10, ptb, wikitext2]

@@ -6,6 +6,7 @@ profile: laptop
 figures: []
 outputs: null
 device: auto
+source: ours
 
 seeds: [0, 1, 2]
 figure_seeds: []

@@ -5,6 +5,7 @@ profile: laptop
 figures: []
 outputs: null
 device: auto
+source: ours
 
 seeds: [153476998, 235510766, 205084180]
 tasks: [even_pairs, missing_duplicates]

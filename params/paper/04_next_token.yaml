@@ -5,6 +5,7 @@ profile: paper
 figures: []
 outputs: null
 device: cuda
+source: ours
 
 seeds:
   - 153476998

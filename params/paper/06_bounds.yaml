@@ -5,6 +5,7 @@ profile: paper
 figures: []
 outputs: null
 device: cuda
+source: ours
 
 seeds: [140439608, 153476998, 235510766]
 tasks: [even_pairs, listops, missing_duplicates, parity]

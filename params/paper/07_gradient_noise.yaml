@@ -5,6 +5,7 @@ profile: paper
 figures: []
 outputs: null
 device: cuda
+source: ours
 
 seeds: [0, 1, 2, 3, 4]
 problems: [mnist, cifar10, cifar100, wikitext2, ptb, squad]

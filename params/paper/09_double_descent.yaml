@@ -7,6 +7,7 @@ profile: paper
 figures: []
 outputs: null
 device: cuda
+source: ours
 
 seeds: [0, 1, 2]
 figure_seeds: [0]

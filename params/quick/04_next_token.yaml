@@ -5,6 +5,7 @@ profile: quick
 figures: []
 outputs: null
 device: auto
+source: ours
 
 seeds: [153476998, 235510766, 205084180]
 task: pydoc

@@ -5,6 +5,7 @@ profile: quick
 figures: []
 outputs: null
 device: auto
+source: ours
 
 seeds: [0, 1, 2]
 problems: [digits, pydoc]

@@ -5,6 +5,7 @@ profile: smoke
 figures: []
 outputs: null
 device: auto
+source: ours
 
 seeds: [153476998]
 task: pydoc

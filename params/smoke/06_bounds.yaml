@@ -5,6 +5,7 @@ profile: smoke
 figures: []
 outputs: null
 device: auto
+source: ours
 
 seeds: [153476998]
 tasks: [even_pairs, listops, missing_duplicates, parity]

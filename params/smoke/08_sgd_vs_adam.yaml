@@ -5,6 +5,7 @@ profile: smoke
 figures: []
 outputs: null
 device: auto
+source: ours
 
 seeds: [0]
 problems: [digits, pydoc]

@@ -50,7 +50,9 @@ def _make_configs(values: Mapping[str, Any], source: Path | None) -> list[RunCon
     config_class: type[RunConfig] = pkgutil.resolve_name(
         _look_up(kinds, values.get("kind", "training"), f"{where}`kind`")
     )
-    ignored = BOOKKEEPING if "format_version" in values else ()  # a run's own config.json
+    ignored = (
+        (*BOOKKEEPING, "imported") if "format_version" in values else ()
+    )  # a run's own config.json
     values = {key: value for key, value in values.items() if key not in ignored}
     if source:
         values = _beside(values, config_class, source.parent)
@@ -97,7 +99,7 @@ def read_each(paths: Iterable[str | Path]) -> list[list[RunConfig]]:
 def _config_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    if (path / "provenance.json").exists():  # a run folder
+    if (path / "provenance.json").exists() or (path / "metrics.jsonl").exists():  # a run folder
         return [path / "config.json"]
     files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in SUFFIXES and f.is_file())
     if not files:
@@ -112,6 +114,10 @@ def load_model(run_folder: str | Path, checkpoint: str = "last") -> "nn.Module":
     """
     folder = RunFolder(resolve(run_folder))
     config = make_config(folder.record(), folder.path / "config.json")
+    if "imported" in folder.record() and not folder.checkpoint(checkpoint).exists():
+        checkpoint = (
+            "best" if checkpoint == "last" else checkpoint
+        )  # often all that was safe to read
     weights = folder.load(checkpoint)
     try:
         return config.restore(weights).eval()

@@ -10,6 +10,7 @@ from .landscape_figures import (
     surfaces,
     through_training,
 )
+from .landscapes import Landscapes
 from .measurements import LandscapeConfig, StatisticsConfig
 from .parameters import MeasurementParameters, Parameters, SweepParameters
 from .tables import summary_table, sweep_table
@@ -22,6 +23,7 @@ __all__ = [
     "TOPK_SMOOTHER",
     "AttentionConfig",
     "LandscapeConfig",
+    "Landscapes",
     "MeasurementParameters",
     "Parameters",
     "StatisticsConfig",

@@ -1,5 +1,6 @@
 """One training run of the sparse-attention study. Omitted keys take the paper's value."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -40,6 +41,7 @@ Depth = Annotated[Whole, Field(ge=1, le=256)]
 class AttentionConfig(RunConfig):
     runner: ClassVar[str] = "papercore.attention.train:train"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder"})
+    unmatched: ClassVar[frozenset[str]] = frozenset({"n_test"})
 
     study: Annotated[str, one_of("attention")] = "attention"
     task: TaskName = "even_pairs"
@@ -168,6 +170,29 @@ class AttentionConfig(RunConfig):
         parameters = 4 * self.n_heads * d * d + 2 * d * self.d_mlp
         per_layer = max(3000, self.length) * floats_per_token + 6 * parameters
         return 0.5e9 + 4 * self.n_layers * per_layer + 24 * self._data_tokens()
+
+    def shortened(self, cost: float, cache: Path) -> tuple["AttentionConfig", float]:
+        counts = {"n_train": self.n_train, "n_valid": self.n_valid, "n_test": self.n_test}
+        if self.is_text:
+            counts |= {
+                f"n_{split}": len(rows) for split, rows in text.load_windows(self, cache).items()
+            }
+        examples = counts["n_train"] or 1
+        epochs = cost * self.epochs / self.cost()  # that fit
+        batches = max(1, round(min(1, epochs) * examples / self.batch_size))
+        share = min(1, batches * self.batch_size / examples)
+        changes: dict[str, Any] = {key: math.ceil(share * (n or 0)) for key, n in counts.items()}
+        changes |= {"epochs": max(1, min(self.epochs, int(epochs))), "seed": 0}
+        changes |= {"lr": 1e-3, "lr_decay": 1.0}
+        if self.task in TASKS and self.task != "listops":
+            changes["task"] = "parity"  # they differ in their symbols alone
+        return self.model_copy(update=changes), self.epochs / changes["epochs"] / share
+
+    def kept_weights(self) -> int:
+        return self.epochs.bit_length() + 3
+
+    def metrics_bytes(self) -> float:
+        return 450 * self.epochs  # in the metrics, the log and the state
 
     def restore(self, weights: dict[str, Any]) -> "Encoder":
         from papercore.attention.train import build_model

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +11,7 @@ from papercore.attention.measurements import LandscapeConfig
 from papercore.attention.variants import measured_on, task_title, variant_of
 from papercore.landscape.grid import Grid, read_grid
 from papercore.report.statistics import Bounds
+from papercore.runs.imported import ImportedStore
 from papercore.runs.store import Store
 
 if TYPE_CHECKING:
@@ -49,6 +50,27 @@ class Landscapes:
                 found.grids.append(grid)
         return found
 
+    @staticmethod
+    def imported(store: Store) -> "Landscapes":
+        """Every imported grid. Models that differ in more than their mask get a task each."""
+        store = ImportedStore(store.outputs)
+        configs = [
+            LandscapeConfig.parse(
+                {k: v for k, v in record.items() if k in LandscapeConfig.model_fields}
+            )
+            for record in (folder.record() for folder in store.folders())
+            if record.get("kind") == "landscape"
+        ]
+        found, models = (
+            Landscapes.read(store, list({c.id: c for c in configs}.values())),
+            dict[str, int](),
+        )
+        for index, (config, grid) in enumerate(zip(found.configs, found.grids, strict=True)):
+            model = config.parent.model_dump_json(exclude={"mask", "mask_size", "global_tokens"})
+            task = f"{grid.task}, model {models.setdefault(model, len(models) + 1)}"
+            found.grids[index] = replace(grid, task=task, plane=f"{grid.plane}, ±{grid.extent:g}")
+        return found
+
     def __len__(self) -> int:
         return len(self.grids)
 
@@ -80,5 +102,6 @@ class Landscapes:
             if (grid.task, grid.variant) not in curves:
                 rows = self.store.folder(config.parent).metrics()
                 columns = ("epoch", "train_loss", "train_acc")
-                curves[grid.task, grid.variant] = [[row[name] for row in rows] for name in columns]
+                if rows:  # a grid may have been imported without its curves
+                    curves[grid.task, grid.variant] = [[r[name] for r in rows] for name in columns]
         return Explorer(self.grids, curves=curves, unit="epoch", caption=caption)

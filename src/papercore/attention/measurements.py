@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -57,6 +58,16 @@ class _OfAttention(Measurement):
         number = re.search(r"\d+", self.checkpoint)
         return int(number[0]) if number else self.parent.epochs
 
+    def _on_a_few(self, cost: float, **changes: Any) -> Self:
+        """The same measurement of a barely trained parent, on as many examples as `cost` buys."""
+        examples = self.n_examples or self.parent.examples
+        few = max(1, min(examples, int(examples * cost / self._pass_cost())))
+        brief = {"epochs": 1, "n_train": few, "n_valid": 1, "n_test": 0, "seed": 0, "lr": 1e-3}
+        parent = self.parent.model_copy(update=brief)
+        return self.model_copy(
+            update={"parent": parent, "checkpoint": "last", "n_examples": few} | changes
+        )
+
     def _pass_cost(self) -> float:
         return self.parent.pass_cost(self.n_examples or self.parent.examples) + 1e-3
 
@@ -65,6 +76,7 @@ class LandscapeConfig(_OfAttention):
     """One patch of a grid: see `papercore.landscape.patches`."""
 
     runner: ClassVar[str] = "papercore.attention.measure:landscape_patch"
+    unmatched: ClassVar[frozenset[str]] = frozenset({"level", "number", "n_examples"})
 
     kind: Annotated[str, one_of("landscape")] = "landscape"
     directions: Annotated[str, one_of("tensor", "filter", "principal")] = "tensor"
@@ -86,6 +98,14 @@ class LandscapeConfig(_OfAttention):
 
     def cost(self) -> float:
         return point_count(self.level, self.number) * self._pass_cost()
+
+    def shortened(self, cost: float, cache: Path) -> tuple["LandscapeConfig", float]:
+        plane = {"directions": "tensor", "direction_seed": 0, "level": 5, "number": 0}
+        probe = self._on_a_few(cost / 25, **plane)
+        return probe, self.cost() / probe.cost()
+
+    def metrics_bytes(self) -> float:
+        return 200 * point_count(self.level, self.number)
 
     @classmethod
     def collect(cls, store: Store, configs: Sequence[Any]) -> "Landscapes":
@@ -112,6 +132,10 @@ class StatisticsConfig(_OfAttention):
 
     def cost(self) -> float:
         return 4 * self._pass_cost() + 0.2
+
+    def shortened(self, cost: float, cache: Path) -> tuple["StatisticsConfig", float]:
+        probe = self._on_a_few(cost / 4)
+        return probe, self._pass_cost() / probe._pass_cost()
 
     @classmethod
     def collect(cls, store: Store, configs: Sequence[Any]) -> "Statistics":

@@ -23,13 +23,19 @@ def find_file(folder: Path, name: str) -> Path:
     raise UserError(f"{folder / name} is missing; put it there, or name the folder that has it")
 
 
-def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number and its cells in `columns`. Titles and blank rows are skipped."""
+def read_rows(
+    path: Path, columns: Sequence[str], optional: Sequence[str] = ()
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row's line number and its cells in `columns`. Titles and blank rows are skipped.
+
+    The cells of `optional` follow, if the file has all of those.
+    """
     opener = gzip.open if path.suffix == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             header_line, separator, header = _find_header(path, file, columns)
-            places = [header.index(column.lower()) for column in columns]
+            wanted = [*columns, *optional] if set(optional) <= set(header) else columns
+            places = [header.index(column.lower()) for column in wanted]
             reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
             for row in reader:
                 line, cells = header_line + reader.line_num, [cell.strip() for cell in row]
@@ -45,6 +51,26 @@ def read_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[st
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, EOFError, zlib.error, csv.Error) as error:
         raise UserError(f"{path} cannot be read ({error}); get a complete copy") from None
+
+
+def read_numbers(
+    path: Path, columns: Sequence[str], optional: Sequence[str] = ()
+) -> list[tuple[int, dict[str, float]]]:
+    """`read_rows` for numbers, whose decimal mark may be a comma. There is at least one row."""
+    rows = []
+    for line, cells in read_rows(path, columns, optional):
+        row = {}
+        for name, cell in zip([*columns, *optional], cells, strict=False):
+            try:
+                row[name] = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+            except ValueError:
+                raise UserError(
+                    f"{path}, line {line}: `{name}` is {cell!r:.40}; write a plain number"
+                ) from None
+        rows.append((line, row))
+    if not rows:
+        raise UserError(f"{path} has a header but no rows; get a complete copy")
+    return rows
 
 
 def _find_header(

@@ -1,5 +1,6 @@
 """One training run of the double-descent study. Omitted keys take the paper's value."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -97,6 +98,22 @@ class TranslationConfig(RunConfig):
         per_token = 4 * self._pieces() + self.n_layers * (60 * self.d_model + 200 * self.n_heads)
         return 0.9e9 + 4 * self.max_tokens * per_token + 16 * 28 * self.n_layers * self.d_model**2
 
+    def shortened(self, cost: float, cache: Path) -> tuple["TranslationConfig", float]:
+        """Its one validation pass has the share of the time that all of this run's have."""
+        steps = min(self.max_steps, max(3, int(cost * self.max_steps / self.cost())))
+        held_out = self.n_valid or (
+            200 if self.corpus == "generated" else 780 if self.pool == "valid" else 7000
+        )
+        share = min(1, steps / self.eval_interval)
+        changes = {"max_steps": steps, "eval_interval": min(self.eval_interval, max(1, steps - 1))}
+        changes |= {"n_train": min(self.n_train, 4000), "seed": 0}
+        if share < 1:
+            changes["n_valid"] = math.ceil(held_out * share)
+        return self.model_copy(update=changes), self.max_steps / steps
+
+    def metrics_bytes(self) -> float:
+        return 750 * self.max_steps / min(self.log_interval, self.eval_interval)
+
     def restore(self, weights: dict[str, Any]) -> "Translator":
         from papercore.double_descent.train import build_model
 
@@ -106,3 +123,7 @@ class TranslationConfig(RunConfig):
 
     def _pieces(self) -> int:
         return self.vocab_size or (204 if self.corpus == "generated" else 10_150)
+
+
+_IN_IMPORTED_FILES = {"study", "d_model", "n_train", "max_steps", "seed"}
+TranslationConfig.unmatched = frozenset(TranslationConfig.model_fields) - _IN_IMPORTED_FILES

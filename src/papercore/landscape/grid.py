@@ -146,12 +146,15 @@ def read_grid(
     for level, folders in sorted(by_level.items()):
         if not all(folder.is_finished() for folder in folders):
             break
-        finer = np.full((2, level, level), np.nan)
-        if coarser(level):
+        whole = folders[0].facts().get("size")  # an imported grid has one folder, and its own size
+        finer = np.full((2, whole or level, whole or level), np.nan)
+        if coarser(level) and not whole:
             finer[:, ::2, ::2] = values
-        for point in (point for folder in folders for point in folder.metrics()):
+        for point in (point for folder in dict.fromkeys(folders) for point in folder.metrics()):
             finer[:, point["row"], point["column"]] = point["loss"], point.get("acc")
         values = finer
+        if whole:
+            break
     if values is None:
         return None
     return make_grid(values, extent, by_level[min(by_level)][0].facts(), **labels)

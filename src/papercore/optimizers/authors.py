@@ -132,7 +132,7 @@ def _is_from_2023(file: _Experiment) -> bool:
 
 
 def _optimizer(values: dict[str, Any], source: str) -> dict[str, Any]:
-    name = _Named.parse({"name": values.get("name")}, source).name
+    name = _Named.parse({"name": values["name"]} if "name" in values else values, source).name
     if name == "adam":
         adam = _Adam.parse(values, source)
         return {"optimizer": name, "lr": rounded(adam.alpha), "momentum": adam.b1, "beta2": adam.b2}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from papercore.data.folders import locate
-from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
+from papercore.data.settings import Count, Number, Seed, Settings, Whole, bare, one_of
 from papercore.errors import UserError
 from papercore.optimizers import pretrained
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
@@ -26,6 +26,8 @@ _DATASET_BY_SPELLING = {bare(name): name for name in DATASETS}
 _MODEL_BY_SPELLING = {bare(name): name for name in ARCHITECTURES}
 _SMALL_BATCH = {"images": (128, 100), "text": (64, 100), "questions": (24, 4)}  # and epochs
 
+MIN_NOISE_SAMPLES = 10  # for a tail index
+
 DatasetName = Annotated[str, one_of(*DATASETS)]
 OptimizerName = Annotated[str, one_of(*OPTIMIZERS)]
 Rate = Annotated[Number, Field(gt=0, le=1e30)]
@@ -38,6 +40,7 @@ CountOrZero = Annotated[Whole, Field(ge=0, le=10_000_000)]
 class OptimizerConfig(RunConfig):
     runner: ClassVar[str] = "papercore.optimizers.train:train"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder", "weights"})
+    unmatched: ClassVar[frozenset[str]] = frozenset({"lr", "momentum", "beta2"})
 
     study: Annotated[str, one_of("optimizers")] = "optimizers"
     dataset: DatasetName = "mnist"
@@ -90,17 +93,19 @@ class OptimizerConfig(RunConfig):
         paper |= {"batch_size": batch_size, "epochs": epochs}
         if model == "transformer_xl" and name == "ptb":  # in 2021, evaluation alone had memory
             paper["eval_mem_len"] = given.get("seq_len", paper["seq_len"])
+        if str(given.get("optimizer")).endswith("+m"):
+            raise ValueError("`optimizer`: leave out the +m, and set `momentum: 0.9`")
         if bare(given.get("optimizer")) == "adam":
             paper |= {"lr": 1e-3, "momentum": 0.9, "beta2": 0.999}
         if not given.get("part") and (folder := unpacked(name)):
             paper["data_folder"] = str(folder)
         paper["shuffle"] = dataset.kind != "text"
-        if given.get("full_batch") is True:  # these then change nothing, so neither may the id
-            given |= {"accumulate_steps": 1, "drop_last": False, "shuffle": False}
         return paper | given
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
+        if self.full_batch:  # these then change nothing, so neither may the id
+            self.__dict__.update(accumulate_steps=1, drop_last=False, shuffle=False)
         dataset, architecture = DATASETS[self.dataset], ARCHITECTURES[self.model]
         if architecture.kind != dataset.kind:
             suited = [name for name, other in ARCHITECTURES.items() if other.kind == dataset.kind]
@@ -150,6 +155,10 @@ class OptimizerConfig(RunConfig):
         rows = size // self.batch_size - 1 if is_text else size
         step = self.length if is_text else self.batch_size
         unit = {"images": "images", "text": "tokens", "questions": "windows"}[self.data_kind]
+        if is_text and size <= step:
+            raise UserError(
+                f"`seq_len` is {step}, but there are only {size} tokens; raise `n_train`"
+            )
         if rows < step:
             each = f" sequences of {self.length} tokens" if is_text else ""
             raise UserError(
@@ -196,13 +205,32 @@ class OptimizerConfig(RunConfig):
         return size * ARCHITECTURES[self.model].flops(self) / 25e9 + calls * 5e-4
 
     def cost(self) -> float:
-        return (
-            0.1
-            + (3 * self.epochs + 1.1 * (self.epochs / self.eval_interval + 1)) * self.pass_cost()
-        )
+        return 0.1 + self._work()
 
     def memory_bytes(self) -> float:
         return 0.9e9 + 4 * ARCHITECTURES[self.model].floats(self)
+
+    def shortened(self, cost: float, cache: Path) -> tuple["OptimizerConfig", float]:
+        optimizer = "adam" if self.optimizer == "adam" else "sgd"  # the others cost about as much
+        changes: dict[str, Any] = {"optimizer": optimizer, "momentum": 0.9, "lr": 1e-5, "seed": 0}
+        if (share := cost / self.cost()) < 1:
+            changes["epochs"] = min(self.epochs, max(1, int(share * self.epochs)))
+        if (share := cost / (5 * self.pass_cost())) < 1:  # even one epoch is too long
+            size = self._known_size() or self.n_train or 40_000
+            unit = self.length + 1 if self.data_kind == "text" else 1
+            examples = max(2, int(share * size / unit))
+            batch = min(self.batch_size, examples)
+            changes |= {"batch_size": batch, "n_train": examples // batch * batch * unit}
+            changes |= {
+                "n_valid": max(2, examples * unit // 20),
+                "n_test": 0,
+                "accumulate_steps": 1,
+            }
+        probe = self.model_copy(update=changes)
+        return probe, self._work() / probe._work()
+
+    def metrics_bytes(self) -> float:
+        return 700 * (self.epochs / self.eval_interval + 1)
 
     def restore(self, weights: dict[str, Any]) -> "nn.Module":
         from papercore.optimizers.problem import build_model
@@ -212,17 +240,24 @@ class OptimizerConfig(RunConfig):
         model.load_state_dict(weights)
         return model
 
+    def _work(self) -> float:
+        return (3 * self.epochs + 1.1 * (self.epochs / self.eval_interval + 1)) * self.pass_cost()
+
     def _known_size(self) -> int | None:
         """The size of the training set, where that needs no reading."""
         dataset = DATASETS[self.dataset]
         if self.data_folder or (
-            dataset.kind == "questions" and (self.n_train or self.length < 512)
+            dataset.kind == "questions" and (self.n_train or self.part or self.length < 512)
         ):
             return None
         size = dataset.parts[self.part] if self.part else dataset.size
         if size and (self.n_train or 0) > size:
             raise ValueError(f"`n_train` is {self.n_train:,}, but there are {size:,}; lower it")
         return self.n_train or size
+
+
+class _Epoch(Settings):
+    epoch: CountOrZero = 0
 
 
 class NoiseConfig(Measurement):
@@ -247,10 +282,25 @@ class NoiseConfig(Measurement):
             parent = OptimizerConfig.parse(parent, "`parent`")
         if not isinstance(parent, OptimizerConfig):
             return given
-        if epoch := given.get("epoch"):
+        if epoch := _Epoch.parse({"epoch": given.get("epoch")}).epoch:
             return {**given, "parent": parent.model_copy(update={"epochs": epoch})}
         unused = dict.fromkeys((*UPDATE_KEYS, "eval_interval", "n_valid", "n_test"))
         return {**given, "parent": parent.model_copy(update=unused | {"epochs": 0})}
+
+    @model_validator(mode="after")
+    def _check_batches(self) -> Self:
+        self.require_batches(2)
+        return self
+
+    def require_batches(self, least: int) -> None:
+        """Refuse a parent that is known to have fewer whole minibatches."""
+        if size := self.parent._known_size():
+            sizes = self.parent.micro_batches(size)
+            if sizes.count(sizes[0]) < least:
+                raise UserError(
+                    f"{self.parent.dataset} makes only {sizes.count(sizes[0])} whole batches, and "
+                    f"this needs {least}; lower `batch_size`, or raise `n_train`"
+                )
 
     def parents(self) -> tuple[RunConfig, ...]:
         return (self.parent,) if self.epoch else ()
@@ -260,6 +310,10 @@ class NoiseConfig(Measurement):
 
     def cost(self) -> float:
         return 0.1 + 6 * self.parent.pass_cost()
+
+    def shortened(self, cost: float, cache: Path) -> tuple["NoiseConfig", float]:
+        probe = NoiseConfig(parent=self.parent.shortened(cost, cache)[0])
+        return probe, self.parent.pass_cost() / probe.parent.pass_cost()
 
     @classmethod
     def collect(cls, store: Store, configs: Sequence[Any]) -> "pd.DataFrame":

@@ -113,7 +113,7 @@ DATASETS = {
     "wikitext2": Dataset("WikiText-2", "text", "transformer_encoder", 2_088_628, _WIKITEXT),
     "pydoc": Dataset("Python's help", "text", "transformer_encoder", None),
     "squad": Dataset(
-        "SQuAD", "questions", "bert_base_pretrained", 87_714, _SQUAD, parts={"dev": 10_570}
+        "SQuAD", "questions", "bert_base_pretrained", 87_714, _SQUAD, parts={"dev": 8981}
     ),
 }
 

@@ -84,13 +84,14 @@ class SmallTransformer(_LanguageModel):
             layer.inputs.weight.detach().copy_(packed)
 
     def features(self, tokens: Tensor) -> Tensor:
-        x: Tensor = self.embed(tokens)
+        x = self.embed(tokens)
         n, d = x.shape[-2:]
         angles = _angles(torch.arange(n, device=x.device), d)
         x = self.drop(x + torch.stack([angles.sin(), angles.cos()], -1).flatten(1)[:, :d])
         for attention, block in zip(self.attention, self.blocks, strict=True):
             x = block(x, attention(x))
-        return x
+        features: Tensor = x
+        return features
 
 
 class _RelativeAttention(nn.Module):

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from papercore.errors import UserError
 from papercore.optimizers import stable
 from papercore.optimizers.datasets import DATASETS
 from papercore.optimizers.labels import scale, title
@@ -124,11 +123,6 @@ def _samples(noise: pd.DataFrame) -> Iterator[tuple[Any, Floats]]:
     """Each run's settings and values. One that diverged has none."""
     for _, rows in noise.dropna(subset="squared_norm").groupby("run", sort=False):
         run, values = rows.iloc[0], rows["squared_norm"].to_numpy(float)
-        if len(values) < stable.MIN_SAMPLES:
-            raise UserError(
-                f"{title(run)} has {len(values)} whole batches, and a tail index needs "
-                f"{stable.MIN_SAMPLES}; lower `batch_size`, or raise `n_train`"
-            )
         if stats.iqr(values):  # a saturated model can have no gradient at all
             yield run, values
 

@@ -10,6 +10,7 @@ from papercore.errors import UserError
 from papercore.optimizers import w21
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
 from papercore.optimizers.config import (
+    MIN_NOISE_SAMPLES,
     OPTIMIZERS,
     CountOrZero,
     DatasetName,
@@ -92,12 +93,17 @@ class NoiseParameters(_Parameters):
     def noise(
         self, problems: Iterable[str], epochs: Iterable[int] = (0,), all_seeds: bool = False
     ) -> list[NoiseConfig]:
-        return [
-            NoiseConfig(parent=self._config(problem, *self._own(problem), seed=seed), epoch=epoch)
+        runs = [
+            NoiseConfig.parse(
+                {"parent": self._config(problem, *self._own(problem), seed=seed), "epoch": epoch}
+            )
             for epoch in sorted(epochs)
             for seed in (self.seeds if all_seeds else self.seeds[:1])
             for problem in problems
         ]
+        for run in runs:
+            run.require_batches(MIN_NOISE_SAMPLES)
+        return runs
 
     def claim_runs(self, problem: str | None) -> list[NoiseConfig]:
         """A text problem beside the first image problem; nothing, if either is absent."""

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special, stats
 
 from papercore.errors import UserError
+from papercore.optimizers.config import MIN_NOISE_SAMPLES
 
 Floats = NDArray[np.float64]
-MIN_SAMPLES, MIN_ALPHA = 10, 0.5
+MIN_ALPHA = 0.5
 POINTS, SPACING, EDGE = 2**13, 0.04, 50  # the density's grid; beyond EDGE it is a power law
 FLOOR = 1e-14  # about the transform's rounding error
 BOUNDS = [(MIN_ALPHA, 2.0), (-1.0, 1.0), (None, None), (-20.0, 20.0)]
@@ -76,8 +77,11 @@ def likelihood_interval(samples: ArrayLike, law: StableLaw) -> tuple[float, floa
 
 def _standardised(samples: ArrayLike) -> tuple[Floats, float, float]:
     x = np.asarray(samples, float).ravel()
-    if len(x) < MIN_SAMPLES or not np.isfinite(x).all() or not stats.iqr(x):
-        raise UserError(f"a tail index needs at least {MIN_SAMPLES} finite values that differ")
+    if len(x) < MIN_NOISE_SAMPLES or not np.isfinite(x).all() or not stats.iqr(x):
+        raise UserError(
+            f"a tail index needs at least {MIN_NOISE_SAMPLES} finite values that differ; "
+            "lower `batch_size`, or raise `n_train`"
+        )
     centre, spread = float(np.median(x)), float(stats.iqr(x)) / 2
     return (x - centre) / spread, centre, spread
 

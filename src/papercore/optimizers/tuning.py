@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from papercore.optimizers.config import OptimizerConfig
 from papercore.optimizers.labels import batch_name, method_name, title
 
 if TYPE_CHECKING:
     import pandas as pd
 
-ONE_GRID = ["dataset", "batch_size", "accumulate_steps", "full_batch", "epochs", "dropout"]
-ONE_GRID += ["optimizer", "momentum"]
+ONE_GRID = [key for key in OptimizerConfig.model_fields if key not in ("lr", "seed")]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Grid:
 
     @cached_property
     def lr(self) -> float:
-        return float(self.losses.index[self.losses.max(axis=1).argmin()])
+        return float(self.losses.index[int(self.losses.max(axis=1).argmin())])
 
     @property
     def best(self) -> "pd.Series[float]":
@@ -70,7 +70,9 @@ def at_equal_updates(same_problem: list[Grid]) -> list[Grid]:
     """Each grid judged at the evaluation nearest to the number of updates that all can reach."""
     budget = min(_updates(grid).max() for grid in same_problem)
     distances = [(grid, (_updates(grid) - budget).abs()) for grid in same_problem]
-    return [Grid(grid.rows, int(by_epoch.index[by_epoch.argmin()])) for grid, by_epoch in distances]
+    return [
+        Grid(grid.rows, int(by_epoch.index[int(by_epoch.argmin())])) for grid, by_epoch in distances
+    ]
 
 
 def _updates(grid: Grid) -> "pd.Series[float]":

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from papercore.data.files import read_json, require_writable
-from papercore.errors import UserError
 from papercore.pipeline.planning import Plan
 from papercore.pipeline.session import NO_TRAIN
+from papercore.runs.dispatch import Dispatch
+from papercore.runs.imported import ImportedStore
 from papercore.runs.progress import counted, say
-from papercore.runs.queue import train_missing
+from papercore.runs.store import distinct
 
 MAX_KERNELS = 2
 MAX_LISTED = 40
@@ -27,20 +28,23 @@ class Result:
     failures: list[str]
 
 
-def run_notebooks(plans: Sequence[Plan], *, train: bool = True, jobs: int | None = None) -> Result:
-    if not plans:
-        raise UserError("these parameters select no figure and no claim; widen them")
-    for key in ("outputs", "device"):
-        if len({plan.session.values[key] for plan in plans}) > 1:
-            raise UserError(f"`{key}` differs between the notebooks; give one with --{key}")
+def run_notebooks(
+    plans: Sequence[Plan], *, train: bool = True, dispatch: Dispatch | None = None
+) -> Result:
+    dispatch = dispatch or Dispatch()
     for plan in plans:
         plan.session.require_writable()
     store, device = plans[0].session.store, plans[0].session.values["device"]
     configs = [config for plan in plans for config in plan.configs]
+    if isinstance(store, ImportedStore):
+        train = False
+    if train and not dispatch.sees_the_end:
+        dispatch.train(store, configs, device)
+        return Result("Once the jobs have ended, `papercore run` draws the figures.", [])
     waiting = [(plan, {config.id for config in plan.configs}) for plan in plans]
     started: list[tuple[Plan, Future[str | None]]] = []
     abort = threading.Event()
-    kernels = ThreadPoolExecutor(min(jobs or MAX_KERNELS, MAX_KERNELS))
+    kernels = ThreadPoolExecutor(min(dispatch.jobs or MAX_KERNELS, MAX_KERNELS))
 
     def start_those_ready(unfinished: set[str]) -> None:
         for plan, ids in list(waiting):
@@ -49,11 +53,7 @@ def run_notebooks(plans: Sequence[Plan], *, train: bool = True, jobs: int | None
                 started.append((plan, kernels.submit(_execute, plan, abort)))
 
     try:
-        failed_runs = []
-        if train:
-            failed_runs = train_missing(
-                store, configs, device=device, jobs=jobs, on_change=start_those_ready
-            )
+        failed_runs = dispatch.train(store, configs, device, start_those_ready) if train else []
         start_those_ready(set())
         problems = [(plan, future.result()) for plan, future in started]
     finally:
@@ -62,7 +62,10 @@ def run_notebooks(plans: Sequence[Plan], *, train: bool = True, jobs: int | None
     missing = [config.id for config in store.missing(configs)]
     finished = [plan for plan, problem in problems if not problem]
     failures = [*map(str, failed_runs), *(problem for _, problem in problems if problem)]
-    return Result(_summary(finished, missing), failures)
+    summary = _summary(finished, missing)
+    if isinstance(store, ImportedStore) and len(missing) == len(distinct(configs)):
+        summary += f"\n{store.hint(configs)}"
+    return Result(summary, failures)
 
 
 def _execute(plan: Plan, abort: threading.Event) -> str | None:

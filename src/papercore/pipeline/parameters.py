@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from papercore.data.settings import Settings, Several
+from papercore.data.settings import Settings, Several, one_of
 from papercore.runs.config import digest
 from papercore.runs.devices import parse_device
 
@@ -17,12 +17,13 @@ def _figure_id(name: object) -> str:
 
 
 class Common(Settings):
-    """None of these changes a result, so none makes a notebook an experiment."""
+    """None of these changes a run, so none makes a notebook an experiment."""
 
     profile: str = "quick"
     figures: Several[Annotated[str, BeforeValidator(_figure_id)]] = Field(default_factory=list)
     outputs: Annotated[str, BeforeValidator(str)] | None = None
     device: Annotated[str, BeforeValidator(parse_device)] = "auto"
+    source: Annotated[str, one_of("ours", "imported")] = "ours"
 
 
 def check(values: Mapping[str, Any], schema: type[Settings], source: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ class Plan:
     session: Session
     needs: Needs
 
-    @property
+    @cached_property
     def configs(self) -> list[RunConfig]:
         return with_parents(config for runs in self.needs.values() for config in runs)
 
@@ -40,11 +41,12 @@ def plan_notebooks(
     sets: Sequence[str] = (),
     device: str | None = None,
     outputs: Path | None = None,
+    source: str | None = None,
 ) -> list[Plan]:
     """A plan for each named notebook (all, if none is) that has something to make."""
     profile = find_profile(profile)
     notebooks = [n for n in Notebook.all() if not names or n in map(Notebook.find, names)]
-    flags = {"figures": ",".join(figures), "device": device, "outputs": outputs}
+    flags = {"figures": ",".join(figures), "device": device, "outputs": outputs, "source": source}
     changes = _parse_sets(sets, notebooks)
     plans = [
         plan(n, n.parameters(profile) | changes[n] | {k: v for k, v in flags.items() if v})
@@ -52,6 +54,11 @@ def plan_notebooks(
     ]
     sessions = [each.session for each in plans]
     require_figures({name for s in sessions for name in s.values["figures"]}, sessions)
+    if not any(each.needs for each in plans):
+        raise UserError("these parameters select no figure and no claim; widen them")
+    for key in ("outputs", "device", "source"):
+        if len({session.values[key] for session in sessions}) > 1:
+            raise UserError(f"`{key}` differs between the notebooks; give one with --{key}")
     return [each for each in plans if each.needs]
 
 

@@ -12,6 +12,7 @@ from papercore.pipeline import parameters
 from papercore.pipeline.notebooks import Notebook, find_profile
 from papercore.report.parameters import StudyParameters
 from papercore.runs.config import Measurement, RunConfig
+from papercore.runs.imported import ImportedStore
 from papercore.runs.progress import counted, say
 from papercore.runs.queue import train_missing
 from papercore.runs.store import Store, distinct, with_parents
@@ -51,8 +52,10 @@ class Session:
         self.changed = parameters.differences(self.values, baseline)
         own = {key: value for key, value in self.values.items() if key in schema.model_fields}
         self.parameters = schema.parse(own | {"changed": list(self.changed)})
-        self.store = Store(self.values["outputs"])
-        self.folder = self.store.outputs / parameters.results_name(self.profile, self.changed)
+        self.imported = self.values.get("source") == "imported"
+        self.store = (ImportedStore if self.imported else Store)(self.values["outputs"])
+        results = parameters.results_name(self.profile + "-imported" * self.imported, self.changed)
+        self.folder = self.store.outputs / results
         self.needs: Needs = {}
         self._aliases = aliases or {}
         self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
@@ -95,7 +98,7 @@ class Session:
         if self.changed:
             say(f"An experiment: {', '.join(self.changed)} differ from the {self.profile} profile.")
         say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
-        if os.environ.get(NO_TRAIN):
+        if os.environ.get(NO_TRAIN) or self.imported:
             missing = self.store.missing(configs)
             say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
         elif failures := train_missing(self.store, configs, device=self.values["device"]):
@@ -153,6 +156,8 @@ class Session:
         """The profile, as every figure names it."""
         kind = {"smoke": " (a test of the code)", "quick": " (a demonstration)"}
         changes = f", with changed {', '.join(self.changed)}" if self.changed else ""
+        if self.imported:
+            return f"imported runs that match the {self.profile} profile{changes}"
         return f"{self.profile} profile{kind.get(self.profile, '')}{changes}"
 
 

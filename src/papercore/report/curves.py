@@ -18,7 +18,9 @@ def by_seed(runs: pd.DataFrame, metric: str, over: str = "epoch") -> pd.DataFram
     is_last = runs[over] == runs.groupby("run")[over].transform("max")
     sound = runs[metric].mask(is_last & (runs["status"] == "diverged"))
     table = runs.assign(sound=sound).pivot(index=over, columns="seed", values="sound")
-    return table.fillna(np.inf if metric.endswith(("loss", "ppl")) else 0.0)
+    worst = np.inf if metric.endswith(("loss", "ppl")) else 0.0
+    diverged = runs.loc[runs["status"] == "diverged", "seed"].unique()
+    return table.fillna(dict.fromkeys(diverged, worst))  # an imported run may just stop early
 
 
 def summarise(runs: pd.DataFrame, metric: str, over: str = "epoch") -> pd.DataFrame:

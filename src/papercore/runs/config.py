@@ -33,6 +33,7 @@ class RunConfig(Settings):
     revision: ClassVar[int] = 1  # raised when a fix changes this kind's numbers
     runner: ClassVar[str]  # "module:function", called in a worker with the config and a `Run`
     paths: ClassVar[frozenset[str]] = frozenset()  # fields that say where, not what
+    unmatched: ClassVar[frozenset[str]] = frozenset()  # fields that imported files do not name
 
     study: str
 
@@ -51,6 +52,17 @@ class RunConfig(Settings):
     def memory_bytes(self) -> float:
         """A generous guess at the worker's peak memory."""
         return 0.5e9
+
+    def shortened(self, cost: float, cache: Path) -> tuple["RunConfig", float]:
+        """A run of this shape to time, of about `cost`; and how many of it make this one."""
+        return self, 1.0
+
+    def kept_weights(self) -> int:
+        """How many copies of the model its folder will hold, besides the state."""
+        return 1
+
+    def metrics_bytes(self) -> float:
+        return 50_000
 
     def parents(self) -> tuple["RunConfig", ...]:
         """The runs that must finish before this one starts."""
@@ -83,6 +95,14 @@ class RunConfig(Settings):
         unhashed = self.paths | {"format_version", "parent"}  # a parent is hashed as `data_id`
         hashed = {key: value for key, value in self.record.items() if key not in unhashed}
         return f"{self.slug()}-{digest(hashed)[:12]}"
+
+    @cached_property
+    def imported_id(self) -> str:
+        """The same for all configs that an imported file could stand for."""
+        named = self.model_dump(exclude=set(self.paths | self.unmatched), exclude_none=True)
+        if isinstance(self, Measurement):
+            named["parent"] = self.parent.imported_id
+        return f"{named.get('kind', self.study)}-{digest(named)[:12]}"
 
 
 class Measurement(RunConfig):

@@ -1,6 +1,7 @@
 """One attempt at one run, in this process."""
 
 import contextlib
+import errno
 import os
 import pkgutil
 import sys
@@ -15,7 +16,7 @@ from papercore.data.files import PARTIAL, write_json
 from papercore.errors import UserError
 from papercore.runs import provenance
 from papercore.runs.config import RunConfig
-from papercore.runs.folder import RunFolder
+from papercore.runs.folder import DISK_FULL, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
 from papercore.runs.run import DivergedError, Run, StoppedError
 
@@ -70,16 +71,28 @@ def attempt(
         except (LeaseLostError, StoppedError):
             raise
         except Exception as error:
-            with folder.log.open("a") as log:
+            with contextlib.suppress(OSError), folder.log.open("a") as log:
                 traceback.print_exc(file=log)
-            folder.set_outcome("failed", _in_a_line(error))
+                folder.set_outcome("failed", _in_a_line(error))
             raise
         run.flush()
         provenance.record_finish(folder.path, run.seconds)
         folder.set_outcome(status, reason)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    on_the_cpu = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
+    return on_the_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
 def _in_a_line(error: Exception) -> str:
+    cause: BaseException | None = error
+    while cause:  # torch raises an error of its own after a write fails
+        if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return DISK_FULL
+        cause = cause.__context__
+    if is_out_of_memory(error):
+        return "it ran out of memory; try fewer --jobs, or a smaller batch"
     first_line = str(error).partition("\n")[0]
     return first_line if isinstance(error, UserError) else f"{type(error).__name__}: {first_line}"
 

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,11 @@ from papercore.runs.config import FORMAT_VERSION
 from papercore.runs.lease import Lease
 
 FINISHED = ("done", "diverged")  # both are results, and never change
+DISK_FULL = "the disk is full; free some space, and the same command carries on"
+_UNREADABLE = (
+    *(RuntimeError, OSError, EOFError, LookupError, ValueError),
+    *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error),
+)
 
 
 @dataclass(frozen=True)
@@ -101,9 +108,12 @@ class RunFolder:
                 f"{', '.join(kept) or 'no weights'}. Choose one of those, or {fix}"
             )
         try:
+            with zipfile.ZipFile(file) as archive:  # torch itself checks no checksum
+                if archive.testzip():
+                    raise zipfile.BadZipFile
             return torch.load(file, map_location="cpu", weights_only=True)
-        except (RuntimeError, OSError, EOFError, LookupError, ValueError, pickle.UnpicklingError):
+        except _UNREADABLE:
             raise UserError(
-                f"{file} is truncated or not a papercore checkpoint: "
+                f"{file} is truncated, damaged or not a papercore checkpoint: "
                 f"delete {self.path} to train the run again"
             ) from None

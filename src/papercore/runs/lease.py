@@ -49,9 +49,11 @@ class Lease:
 
     def __exit__(self, *_: object) -> None:
         self._released.set()
-        if self._holder() == self._me:
-            self._file.unlink()
-        self._lock.release()
+        try:
+            if self._holder() == self._me:
+                self._file.unlink()
+        finally:
+            self._lock.release()
 
     def confirm(self) -> None:
         """Call before writing: a worker that stalled past the timeout may have been replaced."""

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import Pipe, wait
 
 from papercore.data.files import require_writable, write_json
+from papercore.errors import UserError
 from papercore.runs import devices
 from papercore.runs.config import RunConfig
 from papercore.runs.devices import Slot
-from papercore.runs.folder import FINISHED, RunFolder
+from papercore.runs.folder import DISK_FULL, FINISHED, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
 from papercore.runs.progress import Progress, counted, say
 from papercore.runs.store import Store, with_parents
@@ -46,22 +47,28 @@ def train_missing(
     `on_change` gets the ids still to come: once all checks have passed, and after each run.
     """
     configs = with_parents(configs)
-    missing = store.missing(configs)
     if devices.parse_device(device).startswith("cuda"):
         devices.chosen_gpus(device)  # refused even if nothing is missing
-    if not missing:
-        say(f"Nothing to train: {counted(len(configs), 'run')} already in the store.")
+    if not (missing := prepared(store, configs)):
         on_change(set())
         return []
-    require_writable(store.path)
-    for config in missing:
-        config.prepare(store.cache)
     slots = devices.slots(device, jobs, max(c.memory_bytes() for c in missing))[: len(missing)]
     say(
         f"Training {len(missing):,} of {counted(len(configs), 'run')} "
         f"with {counted(len(slots), slots[0].device + ' worker')}."
     )
     return _Queue(store, missing, slots, on_change).drain()
+
+
+def prepared(store: Store, configs: Sequence[RunConfig]) -> list[RunConfig]:
+    """Those that have no result, with their data fetched and checked."""
+    if not (missing := store.missing(configs)):
+        say(f"Nothing to train: {counted(len(configs), 'run')} already in the store.")
+        return []
+    require_writable(store.path)
+    for config in missing:
+        config.prepare(store.cache)
+    return missing
 
 
 class _Worker:
@@ -109,6 +116,7 @@ class _Queue:
         self.idle: list[_Worker] = []
         self.busy: dict[_Worker, RunConfig] = {}
         self.failures: list[Failure] = []
+        self.killed: set[str] = set()
         self.progress = Progress(configs)
 
     def drain(self) -> list[Failure]:
@@ -176,6 +184,8 @@ class _Queue:
             time.sleep(POLL_S / 10)  # it may only have been a look by `papercore status`
         elif status == "paused":
             self.waiting.appendleft(config)
+        elif status == "failed" and reason == DISK_FULL:  # it would fail every other run too
+            raise UserError(f"{self.store.path}: {reason}")
         elif status == "failed":
             self._fail(config, reason)
         else:
@@ -189,6 +199,11 @@ class _Queue:
         folder = self.store.folder(config)
         if code == 0 or folder.is_finished():  # it was asked to stop, or died just after its work
             self.waiting.appendleft(config)
+            return
+        if code == -signal.SIGKILL and config.id not in self.killed:
+            say(f"The worker of {config.id} was killed; the run gets one more try.")
+            self.killed.add(config.id)
+            self.waiting.append(config)
             return
         reason = f"its worker exited with code {code}"
         if code == -signal.SIGKILL:

@@ -1,5 +1,6 @@
 """All runs under one outputs folder. The folders are the only state."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,7 +23,8 @@ class Store:
         return RunFolder(self.path / config.id)
 
     def folders(self) -> list[RunFolder]:
-        return [RunFolder(file.parent) for file in sorted(self.path.glob("*/config.json"))]
+        paths = sorted(self.path.iterdir(), key=str) if self.path.is_dir() else []
+        return [RunFolder(path) for path in paths if (path / "config.json").exists()]
 
     def missing(self, configs: Iterable[RunConfig]) -> list[RunConfig]:
         """The distinct configs that have no result yet, in order."""
@@ -49,6 +51,13 @@ def with_parents(configs: Iterable[RunConfig]) -> list[RunConfig]:
     """The distinct configs, after the runs that they measure."""
     configs = list(configs)
     return distinct([*(parent for config in configs for parent in config.parents()), *configs])
+
+
+def write_configs(folder: Path, configs: Iterable[RunConfig]) -> None:
+    """A file for each, named by its id, that `papercore train` reads."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for config in configs:
+        (folder / f"{config.id}.json").write_text(json.dumps(config.record, indent=2) + "\n")
 
 
 def _numbers(row: dict[str, object]) -> dict[str, object]:

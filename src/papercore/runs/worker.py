@@ -47,7 +47,7 @@ def serve(connection: Connection) -> None:
             last_report = time.monotonic()
             send(fraction)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):  # the last is Slurm's warning
         signal.signal(number, request_stop)
     from papercore.runs.execute import execute  # slow, so after the handlers are in place
 

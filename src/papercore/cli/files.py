@@ -1,0 +1,54 @@
+"""The commands that read and write users' files."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from papercore.cli import options
+from papercore.cli.options import fail_if, use_data_dir
+
+
+def import_(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, or folders.")],
+    set_: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="What a .jsonl or .npy name leaves out, as seed=1."
+        ),
+    ] = None,
+    outputs: options.Outputs = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Import the original projects' result files, and print each run's folder."""
+    from papercore.pipeline.importing import import_files
+    from papercore.runs.imported import ImportedStore
+
+    use_data_dir(data_dir)
+    given = {key.strip().lower(): value for key, _, value in (s.partition("=") for s in set_ or [])}
+    folders, problems = import_files(ImportedStore(outputs), paths, given)
+    for folder in folders:
+        print(folder.path)
+    fail_if(problems)
+
+
+def prepare(
+    name: Annotated[str, typer.Argument(help="iwslt14, or a name for your own parallel text.")],
+    source: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH",
+            help="IWSLT's archive or its folder; for your own text a TSV, or twice for two files.",
+        ),
+    ] = None,
+    to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write here instead of in the data folder.")
+    ] = None,
+    outputs: options.Outputs = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Download or read parallel text, split it, and print the folder written."""
+    from papercore.double_descent.prepare import prepare
+
+    use_data_dir(data_dir)
+    print(prepare(name, source or [], to))

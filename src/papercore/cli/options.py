@@ -1,0 +1,80 @@
+"""The options that several commands share."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from papercore.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from papercore.runs.dispatch import Dispatch
+
+Notebooks = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[NOTEBOOK]...", help="Names or numbers.  [default: all]"),
+]
+Profile = Annotated[str, typer.Option(help="smoke, quick, laptop or paper.")]
+Figures = Annotated[
+    list[str] | None,
+    typer.Option("--figure", metavar="ID", help="Only this figure or claim. Repeatable."),
+]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="[NOTEBOOK.]KEY=VALUE", help="Change a parameter."),
+]
+Outputs = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where runs and results go.  [default: outputs/]"),
+]
+DataDir = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Where data sets are.  [default: $PAPERCORE_DATA or data/]"),
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option(min=1, max=1024, help="Runs at a time.  [default: one for each GPU or core]"),
+]
+Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda, or some GPUs as in cuda:0,2.")]
+Executor = Annotated[str | None, typer.Option(help="local or slurm.  [default: local]")]
+Slurm = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Such as partition, time, mem or gpus. Repeatable."),
+]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Submit to Slurm, and return.")]
+Scripts = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write sbatch scripts there; submit nothing.")
+]
+Wandb = Annotated[bool, typer.Option("--wandb", help="Mirror finished runs to wandb.")]
+
+
+def use_data_dir(folder: Path | None) -> None:
+    if folder is not None:  # the environment reaches workers and kernels too
+        os.environ["PAPERCORE_DATA"] = str(Path(folder).expanduser().absolute())
+
+
+def dispatch(
+    jobs: int | None,
+    executor: str | None,
+    slurm: list[str] | None,
+    no_wait: bool,
+    scripts: Path | None,
+    wandb: bool,
+) -> "Dispatch":
+    from papercore.data.folders import resolve
+    from papercore.runs.dispatch import Dispatch
+    from papercore.runs.slurm_settings import SlurmSettings
+
+    executor = (executor or ("slurm" if scripts else "local")).lower()
+    if executor not in ("local", "slurm"):
+        raise UserError(f"--executor {executor}: {suggest(executor, ['local', 'slurm'])}")
+    if executor == "local" and (slurm or no_wait or scripts):
+        raise UserError("--slurm, --no-wait and --scripts are for Slurm; add --executor slurm")
+    settings = SlurmSettings.from_pairs(slurm or []) if executor == "slurm" else None
+    return Dispatch(jobs, settings, not no_wait, scripts and resolve(scripts), wandb)
+
+
+def fail_if(failures: list[str]) -> None:
+    if failures:
+        raise UserError("\n".join(failures))

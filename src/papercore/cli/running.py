@@ -1,0 +1,146 @@
+"""The commands that plan and train."""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from papercore.cli import options
+from papercore.cli.options import fail_if, use_data_dir
+
+
+def run(
+    notebooks: options.Notebooks = None,
+    profile: options.Profile = "quick",
+    figure: options.Figures = None,
+    set_: options.Sets = None,
+    no_train: Annotated[
+        bool, typer.Option("--no-train", help="Draw from the runs that exist; list the others.")
+    ] = False,
+    source: Annotated[
+        str | None, typer.Option(help="ours, or imported: draw from `papercore import`'s runs.")
+    ] = None,
+    jobs: options.Jobs = None,
+    device: options.Device = None,
+    executor: options.Executor = None,
+    slurm: options.Slurm = None,
+    no_wait: options.NoWait = False,
+    scripts: options.Scripts = None,
+    wandb: options.Wandb = False,
+    outputs: options.Outputs = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Train what the notebooks need, then execute them."""
+    from papercore.pipeline.command import run_notebooks
+    from papercore.pipeline.planning import plan_notebooks
+
+    use_data_dir(data_dir)
+    dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb)
+    plans = plan_notebooks(
+        notebooks or [],
+        profile,
+        figures=figure or [],
+        sets=set_ or [],
+        device=device,
+        outputs=outputs,
+        source=source,
+    )
+    result = run_notebooks(plans, train=not no_train, dispatch=dispatch)
+    print(result.summary)
+    fail_if(result.failures)
+
+
+def plan(
+    notebooks: options.Notebooks = None,
+    profile: options.Profile = "quick",
+    figure: options.Figures = None,
+    set_: options.Sets = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Only count: no timing and no download.")
+    ] = False,
+    write_configs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a config for each run; no timing.")
+    ] = None,
+    jobs: options.Jobs = None,
+    device: options.Device = None,
+    outputs: options.Outputs = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Count the runs needed, done and missing, and estimate their time and disk."""
+    from papercore.pipeline import costs
+    from papercore.pipeline.planning import plan_notebooks
+    from papercore.runs import store
+
+    use_data_dir(data_dir)
+    plans = plan_notebooks(
+        notebooks or [],
+        profile,
+        figures=figure or [],
+        sets=set_ or [],
+        device=device,
+        outputs=outputs,
+    )
+    if write_configs:
+        store.write_configs(write_configs, runs := costs.all_runs(plans))
+        print(f"Wrote {len(runs):,} configs to {write_configs}.", file=sys.stderr)
+    if as_json:
+        print(json.dumps(costs.count(plans), indent=2))
+    elif not write_configs:
+        print(costs.describe(plans, jobs))
+
+
+def train(
+    configs: Annotated[
+        list[Path], typer.Argument(metavar="CONFIG...", help="YAML or JSON files, or folders.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, but do not train.")] = False,
+    jobs: options.Jobs = None,
+    device: options.Device = None,
+    executor: options.Executor = None,
+    slurm: options.Slurm = None,
+    no_wait: options.NoWait = False,
+    scripts: options.Scripts = None,
+    wandb: options.Wandb = False,
+    outputs: options.Outputs = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Train single runs, and print each one's folder."""
+    from papercore.registry import read_each
+    from papercore.runs.devices import parse_device
+    from papercore.runs.store import Store
+
+    use_data_dir(data_dir)
+    dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb)
+    store, files, device = Store(outputs), read_each(configs), parse_device(device or "auto")
+    runs = [config for file in files for config in file]
+    failures = [] if dry_run else dispatch.train(store, runs, device)
+    for extra in (config for file in files for config in file[1:]):
+        print(f"Gradient noise: {store.folder(extra).path}", file=sys.stderr)
+    for config, *_ in files:
+        print(store.folder(config).path)
+    fail_if([str(failure) for failure in failures])
+
+
+def status(
+    show_all: Annotated[
+        bool, typer.Option("--all", help="List the runs that are done too.")
+    ] = False,
+    outputs: options.Outputs = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """Count the runs in the store, and list those that are not done."""
+    from papercore.runs.imported import ImportedStore
+    from papercore.runs.store import Store
+
+    store, imported = Store(outputs), ImportedStore(outputs).folders()
+    states = [(folder, folder.status()) for folder in store.folders()]
+    for folder, state in states + [(folder, "imported") for folder in imported]:
+        if state not in ("done", "imported") or show_all:
+            print(f"{state:9}{folder.path}  {folder.describe()}".rstrip())
+    counts = Counter(state for _, state in states)
+    kinds = ("running", "paused", "done", "diverged", "failed")
+    beside = f", and {len(imported)} imported" * bool(imported)
+    print(f"{', '.join(f'{counts[kind]} {kind}' for kind in kinds)} in {store.path}{beside}")

@@ -1,0 +1,89 @@
+"""`papercore plan`: what the notebooks need, what is done, and what the rest will cost."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from papercore.pipeline.planning import Plan
+from papercore.runs import devices
+from papercore.runs.config import Measurement, RunConfig
+from papercore.runs.progress import counted
+from papercore.runs.store import Store, distinct
+from papercore.runs.timing import Estimate, estimate
+
+NOTEBOOK_S, FIGURE_S = 9.0, 1.2  # rough, on one core: a kernel's start, and each figure
+
+
+def count(plans: Sequence[Plan]) -> dict[str, Any]:
+    """The content of `plan --json`. Notebooks share runs, so their counts overlap."""
+    every = all_runs(plans)
+    missing = {config.id for config in _store(plans).missing(every)}
+
+    def counts(configs: Sequence[RunConfig]) -> dict[str, int]:
+        measurements = sum(isinstance(config, Measurement) for config in configs)
+        left = sum(config.id in missing for config in configs)
+        kinds = {"training_runs": len(configs) - measurements, "measurements": measurements}
+        return kinds | {"needed": len(configs), "done": len(configs) - left, "missing": left}
+
+    studies = dict.fromkeys(config.study for config in every)
+    notebooks = dict.fromkeys(plan.notebook.name for plan in plans)
+    return {
+        "studies": {s: counts([c for c in every if c.study == s]) for s in studies},
+        "notebooks": {
+            name: counts(all_runs([plan for plan in plans if plan.notebook.name == name]))
+            for name in notebooks
+        },
+        "total": counts(every),
+    }
+
+
+def all_runs(plans: Sequence[Plan]) -> list[RunConfig]:
+    return distinct(config for plan in plans for config in plan.configs)
+
+
+def describe(plans: Sequence[Plan], jobs: int | None) -> str:
+    """A table of the notebooks. A run's time and disk go to the first one that needs it."""
+    store, device, counts = _store(plans), plans[0].session.values["device"], count(plans)
+    missing, note = store.missing(all_runs(plans)), ""
+    if device.startswith("cuda") and not devices.visible_gpus():
+        device, note = "cpu", " These runs ask for a GPU, but this machine has none."
+    slots = devices.slots(device, jobs, max((c.memory_bytes() for c in missing), default=1))
+    left = estimate(store, missing, device, jobs)
+    untimed, costs = len(missing) - len(left), {}
+    for name in counts["notebooks"]:
+        own = [plan for plan in plans if plan.notebook.name == name]
+        estimates = [left.pop(config.id) for config in all_runs(own) if config.id in left]
+        drawing = sum(NOTEBOOK_S + FIGURE_S * len(plan.needs) for plan in own)
+        seconds = max(  # one run cannot be shared out
+            [(sum(e.seconds for e in estimates) + drawing) / len(slots)]
+            + [e.seconds for e in estimates]
+        )
+        costs[name] = Estimate(seconds, sum(e.bytes for e in estimates))
+    total = Estimate(*map(sum, zip(*costs.values(), strict=True)))
+    lines = [f"{'Notebook':24}{'Needed':>8}{'Done':>8}{'Missing':>9}{'Hours':>11}{'Disk':>11}"]
+    lines += [_row(name, counts["notebooks"][name], cost) for name, cost in costs.items()]
+    lines += [_row("All", counts["total"], total), ""]
+    lines += [
+        f"{study}: {counted(own['training_runs'], 'training run')}, "
+        f"{counted(own['measurements'], 'measurement')}"
+        for study, own in counts["studies"].items()
+    ]
+    note += f" That leaves out {counted(untimed, 'run')} that could not be timed." * bool(untimed)
+    workers = counted(len(slots), f"{slots[0].device} worker")
+    return "\n".join([*lines, f"About {_duration(total.seconds)} with {workers}.{note}"])
+
+
+def _store(plans: Sequence[Plan]) -> Store:
+    return plans[0].session.store
+
+
+def _row(name: str, counts: Mapping[str, int], cost: Estimate) -> str:
+    runs = f"{counts['needed']:8,}{counts['done']:8,}{counts['missing']:9,}"
+    disk = f"{cost.bytes / 1e9:,.1f} GB" if cost.bytes >= 1e9 else f"{cost.bytes / 1e6:.0f} MB"
+    return f"{name:24}{runs}{cost.seconds / 3600:11,.2f}{disk:>11}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.0f} seconds"

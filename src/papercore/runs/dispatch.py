@@ -1,0 +1,56 @@
+"""Where a command's runs go: this machine, a Slurm cluster, or job scripts."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from papercore.runs import slurm
+from papercore.runs.config import RunConfig
+from papercore.runs.mirror import Mirror
+from papercore.runs.queue import Failure, prepared, train_missing
+from papercore.runs.slurm_scripts import write_scripts
+from papercore.runs.slurm_settings import SlurmSettings
+from papercore.runs.store import Store, with_parents
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    jobs: int | None = None
+    slurm: SlurmSettings | None = None
+    wait: bool = True
+    scripts: Path | None = None
+    wandb: bool = False
+
+    @property
+    def sees_the_end(self) -> bool:
+        return self.wait and not self.scripts
+
+    def train(
+        self,
+        store: Store,
+        configs: Iterable[RunConfig],
+        device: str,
+        on_change: Callable[[set[str]], None] = lambda unfinished: None,
+    ) -> list[Failure]:
+        """Like `train_missing`, wherever the runs go."""
+        configs = with_parents(configs)
+        with contextlib.closing(Mirror(store, configs if self.wandb else [])) as mirror:
+
+            def changed(unfinished: set[str]) -> None:
+                mirror.update(unfinished)
+                on_change(unfinished)
+
+            if not self.slurm:
+                return train_missing(
+                    store, configs, device=device, jobs=self.jobs, on_change=changed
+                )
+            if not self.scripts:
+                slurm.require_slurm()
+            missing = prepared(store, configs)  # here, since compute nodes often have no network
+            if missing and self.scripts:
+                write_scripts(self.scripts, store, missing, self.slurm, device, self.jobs)
+            elif missing:
+                slurm.submit(store, missing, self.slurm, device, self.jobs)
+            changed({config.id for config in missing})
+            return slurm.wait(store, missing, changed) if missing and self.sees_the_end else []

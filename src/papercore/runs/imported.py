@@ -1,0 +1,97 @@
+"""Results from other projects' files, in a store of their own.
+
+They are kept apart, so they never stand in for a run of ours or share a curve with one.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from papercore.data.files import atomic, finite, write_json, write_text
+from papercore.errors import UserError
+from papercore.runs.config import RunConfig
+from papercore.runs.folder import RunFolder
+from papercore.runs.store import Store
+
+
+class SkippedError(UserError):
+    """A file that belongs with the others, but holds nothing that can be imported."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What one file says about a run."""
+
+    config: RunConfig
+    rows: Sequence[Mapping[str, Any]] = ()
+    weights: Mapping[str, Any] = field(default_factory=dict)  # by the checkpoint's name
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    unlike_ours: str = ""  # a difference that no config of ours can state
+
+
+class ImportedStore(Store):
+    """A config is answered by the import that agrees with it in all that such files name."""
+
+    def __init__(self, outputs: str | Path | None = None) -> None:
+        super().__init__(outputs)
+        self.path = self.outputs / "imported"
+
+    def folder(self, config: RunConfig) -> RunFolder:
+        return RunFolder(self.path / config.imported_id)
+
+    def add(self, file: Path, found: Imported) -> RunFolder:
+        name = "-".join(filter(None, [found.config.imported_id, found.unlike_ours]))
+        folder = RunFolder(self.path / name)
+        rows = finite([dict(row) | {"seconds": row.get("seconds")} for row in found.rows])
+        if rows and folder.is_finished() and not _continues(rows, folder.metrics()):
+            raise UserError(
+                f"{file} has other numbers than the file with the same settings that was imported "
+                f"before; to replace that one, delete {folder.path}"
+            )
+        earlier = folder.record()["imported"] if (folder.path / "config.json").exists() else []
+        sources = list(dict.fromkeys([*earlier, file.name]))
+        write_json(folder.path / "config.json", found.config.record | {"imported": sources})
+        for checkpoint, weights in found.weights.items():
+            import torch
+
+            with atomic(folder.checkpoint(checkpoint)) as stream:
+                torch.save(weights, stream)
+        if found.facts:
+            write_json(folder.path / "facts.json", found.facts)
+        if rows:
+            write_text(folder.metrics_file, "".join(json.dumps(row) + "\n" for row in rows))
+            diverged = any(v is None for k, v in rows[-1].items() if k.endswith("_loss"))
+            folder.set_outcome("diverged" if diverged else "done")
+        return folder
+
+    def hint(self, configs: Iterable[RunConfig]) -> str:
+        """How the nearest import differs from the runs that were asked for."""
+        asked = list({c.slug(): _flat(c.record, c.unmatched) for c in configs}.values())
+        nearest: dict[str, Any] | None = None
+        for folder in self.folders():
+            record = _flat(folder.record(), frozenset())
+            for ours in (one for one in asked if one["study"] == record["study"]):
+                changes = {k: record.get(k) for k in ours if record.get(k) != ours[k]}
+                nearest = changes if nearest is None or len(changes) < len(nearest) else nearest
+        if not nearest:
+            return "No imported run is of this study; see `papercore import`." * (nearest is None)
+        listed = ", ".join(f"{key}={value}" for key, value in nearest.items())
+        return f"No imported run matches. The nearest has {listed}; ask for those with --set."
+
+
+def _flat(record: Mapping[str, Any], unmatched: frozenset[str]) -> dict[str, Any]:
+    """The settings of a run, or of the run that it measures."""
+    skipped = unmatched | {"format_version", "revision", "data_id"}
+    return {k: v for k, v in record.get("parent", record).items() if k not in skipped}
+
+
+def _continues(rows: list[dict[str, Any]], earlier: list[dict[str, Any]]) -> bool:
+    """Whether `rows` are those, or more of them. A spreadsheet may have rounded either."""
+    return len(rows) >= len(earlier) and all(
+        old == new or (None not in (old, new) and abs(old - new) <= 1e-4 * (1 + abs(old)))
+        for before, after in zip(earlier, rows, strict=False)
+        for old, new in ((value, after.get(name)) for name, value in before.items())
+        if not isinstance(old, str)
+    )

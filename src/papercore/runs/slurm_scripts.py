@@ -1,0 +1,76 @@
+"""The same jobs as plain `sbatch` scripts, which need no submitit."""
+
+import contextlib
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from papercore.data.files import write_text
+from papercore.data.folders import data_folder
+from papercore.errors import UserError
+from papercore.runs import slurm
+from papercore.runs.config import RunConfig, digest
+from papercore.runs.progress import counted, say
+from papercore.runs.slurm_settings import SlurmSettings, waves
+from papercore.runs.store import Store, write_configs
+
+BODY = """
+# Shortly before the time limit: let the workers save, and go back into the queue.
+requeue() {{
+  kill "$training"
+  wait "$training"
+  (( ${{SLURM_RESTART_COUNT:-0}} < {requeues} )) && scontrol requeue "$SLURM_JOB_ID"
+  exit 1
+}}
+trap requeue USR2
+
+{command} {configs}/"$SLURM_ARRAY_TASK_ID" &
+training=$!
+wait "$training"
+"""
+
+
+def write_scripts(
+    folder: Path,
+    store: Store,
+    missing: Sequence[RunConfig],
+    settings: SlurmSettings,
+    device: str,
+    jobs: int | None,
+) -> None:
+    """A script for each array, and submit.sh, which submits them in order."""
+    limit, logs = slurm.USUAL_ARRAY_LIMIT, slurm.logs_folder(store)
+    with contextlib.suppress(UserError):
+        limit = slurm.array_limit() if shutil.which("scontrol") else limit
+    logs.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-P", "-m", "papercore", "train", "--device", device]
+    command += ["--outputs", str(store.outputs), "--data-dir", str(data_folder())]
+    command += ["--jobs", str(workers)] if (workers := settings.workers(device, jobs)) else []
+    submit, count = ["#!/bin/bash", "set -e", 'cd "$(dirname "$0")"', "ids="], 0
+    for wave in waves(missing):
+        submit.append("after=${ids:+--dependency=afterany$ids}")
+        for array in settings.arrays(wave, device, jobs, limit):
+            name = f"papercore-{digest([[run.id for run in pack] for pack in array])[:8]}"
+            for index, pack in enumerate(array):
+                write_configs(folder / name / str(index), pack)
+            options = settings.options([run for pack in array for run in pack], device, jobs)
+            options |= {
+                "array": f"0-{len(array) - 1}%{settings.parallel}",
+                "signal": f"B:USR2@{min(settings.warning_seconds, settings.time * 30)}",
+                "output": logs / "%A_%a.out",
+                "open-mode": "append",
+            }
+            head = "".join(
+                f"#SBATCH --{key}" + f"={shlex.quote(str(value))}" * (value is not True) + "\n"
+                for key, value in options.items()
+            )
+            places = {"command": shlex.join(command), "configs": shlex.quote(str(folder / name))}
+            body = BODY.format(requeues=settings.requeues, **places)
+            write_text(folder / f"{name}.sbatch", f"#!/bin/bash\n{head}{body}")
+            submit.append(f"id=$(sbatch --parsable $after {name}.sbatch); ids+=:${{id%%;*}}")
+            count += len(array)
+    write_text(folder / "submit.sh", "\n".join([*submit, 'echo "Submitted$ids"\n']))
+    start = shlex.join(["bash", str(folder / "submit.sh")])
+    say(f"Wrote {counted(count, 'job')} for {counted(len(missing), 'run')}. Submit with: {start}")

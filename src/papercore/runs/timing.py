@@ -1,0 +1,122 @@
+"""What runs will cost on this hardware, from a short timing of each distinct shape."""
+
+import io
+import pkgutil
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from papercore.errors import UserError
+from papercore.runs import devices
+from papercore.runs.config import RunConfig
+from papercore.runs.progress import counted, say
+from papercore.runs.queue import train_missing
+from papercore.runs.store import Store
+
+if TYPE_CHECKING:
+    from papercore.runs.run import Run
+
+PROBE_COST = {"cpu": 0.7, "cuda": 50.0}  # in the units of `RunConfig.cost`
+CLOSING_S, FOLDER_BYTES = 0.03, 40_000  # of any run: its last writes, and its small files
+
+
+class Estimate(NamedTuple):
+    seconds: float  # of one worker
+    bytes: float
+
+
+class Timing(RunConfig):
+    """A run that times the steps of `probe`, so that the ordinary workers can do it."""
+
+    runner: ClassVar[str] = "papercore.runs.timing:measure"
+
+    study: str = "timing"
+    probe: RunConfig
+
+    def slug(self) -> str:
+        return self.probe.slug()
+
+    def data_id(self) -> str:
+        return self.probe.id
+
+    def parents(self) -> tuple[RunConfig, ...]:
+        return self.probe.parents()
+
+    def memory_bytes(self) -> float:
+        return self.probe.memory_bytes()
+
+
+def estimate(
+    store: Store, configs: Sequence[RunConfig], device: str, jobs: int | None
+) -> dict[str, Estimate]:
+    """By id. A run whose data is out of reach, or whose probe fails, is left out."""
+    budget = PROBE_COST["cuda" if devices.chosen_gpus(device) else "cpu"]
+    probes, problems = {}, {}
+    for config in configs:
+        data = config.slug().partition("-")[0]
+        try:
+            if data not in problems:
+                probe, times = config.shortened(budget, store.cache)
+                probe.prepare(store.cache)
+                probes[config] = Timing(probe=probe), times
+        except UserError as error:
+            problems[data] = error
+            say(f"{data} is not timed: {error}")
+    if not probes:
+        return {}
+    timings = {timing.id: timing for timing, _ in probes.values()}
+    say(f"Timing {counted(len(timings), 'shape')}.")
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Store(name)
+        if store.cache.is_dir():
+            Path(scratch.cache).symlink_to(store.cache)
+        train_missing(scratch, timings.values(), device=device, jobs=jobs)
+        facts = {id: scratch.folder(timing).facts() for id, timing in timings.items()}
+    return {
+        config.id: Estimate(
+            CLOSING_S + found["set_up"] + found["steps"] * times,
+            FOLDER_BYTES
+            + found["state"]
+            + found["model"] * config.kept_weights()
+            + config.metrics_bytes(),
+        )
+        for config, (timing, times) in probes.items()
+        if "steps" in (found := facts[timing.id])
+    }
+
+
+class _TimedError(Exception):
+    """The steps are over. What a run does after them does not grow with them."""
+
+
+def measure(timing: Timing, run: "Run") -> None:
+    import torch
+
+    found: dict[str, float] = {}
+
+    def now() -> float:
+        if run.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def size(part: Any) -> int:
+        torch.save(part if isinstance(part, dict) else part.state_dict(), file := io.BytesIO())
+        return file.tell()
+
+    def steps(total: int, **parts: Any) -> Any:
+        first = now()
+        yield from range(total)
+        found.update(set_up=first - started, steps=now() - first)
+        sizes = {name: size(part) for name, part in parts.items()}
+        found.update(state=sum(sizes.values()), model=sizes.get("model", 0))
+        raise _TimedError
+
+    run.steps = steps  # type: ignore[method-assign]
+    for _ in range(2):  # the first time pays for imports and caches
+        started = now()
+        try:
+            pkgutil.resolve_name(timing.probe.runner)(timing.probe, run)
+        except _TimedError:
+            run.note(**found)

@@ -1,0 +1,122 @@
+"""Slurm: the settings, and jobs on a real cluster of one machine."""
+
+import os
+import subprocess
+
+import pytest
+from helpers import COMMAND, numbers, papercore, tiny, trained, wait_until, write
+from servers import slurm_cluster
+from toy import Toy
+
+from papercore import UserError
+from papercore.attention import StatisticsConfig
+from papercore.runs import Store
+from papercore.runs.slurm_settings import SlurmSettings
+
+SLURM = ["--executor", "slurm", "--device", "cpu"]
+LONG = {"mask": "topk", "dropout": 0.1, "epochs": 25, "n_train": 1000}
+
+
+@pytest.fixture(scope="module")
+def _cluster():
+    with slurm_cluster() as configuration:
+        yield configuration
+
+
+@pytest.fixture
+def odd_store(_cluster, monkeypatch, tmp_path):
+    monkeypatch.setenv("SLURM_CONF", _cluster)
+    monkeypatch.setenv("PAPERCORE_OUTPUTS", str(tmp_path / 'it\'s "$(touch ran)" here'))
+    monkeypatch.chdir(tmp_path)
+    wait_until(lambda: not jobs())
+    yield Store()
+    assert not list(tmp_path.rglob("ran"))
+
+
+def jobs(columns="%i"):
+    return subprocess.check_output(["squeue", "-h", "-r", "-o", columns], text=True).split()
+
+
+def test_settings_become_sbatch_options():
+    pairs = ["time=0-03:00", "gpu-type=p100", "account=my lab", "memory=32G", "cpus=5"]
+    options = SlurmSettings.from_pairs(pairs).options([Toy()], "auto", None)
+    expected = {"time": 180, "gres": "gpu:p100:1", "account": "my lab", "mem": "32G"}
+    assert options == expected | {"cpus-per-task": 5, "job-name": "papercore", "requeue": True}
+    assert [SlurmSettings().resources(device) for device in ("cuda", "auto")] == ["gpu:1", None]
+
+
+@pytest.mark.parametrize(
+    ("pairs", "message"),
+    [
+        (["partiton=a"], "did you mean `partition`"),
+        (["time=2h"], "is not a time"),
+        (["gres=gpu:1", "gpus=2"], "already says"),
+        (["account=a\nrm x"], "one line"),
+        (["time"], "--slurm time=2:00:00"),
+    ],
+)
+def test_bad_settings(pairs, message):
+    with pytest.raises(UserError, match=message):
+        SlurmSettings.from_pairs(pairs)
+
+
+def test_short_runs_share_a_job_and_arrays_keep_to_the_limit():
+    runs = [Toy(name=str(number)) for number in range(100)]  # a second each, for 30 in a job
+    arrays = SlurmSettings(time=1).arrays(runs, "cpu", None, limit=3)
+    assert [[len(pack) for pack in array] for array in arrays] == [[30, 30, 30], [10]]
+
+
+@pytest.mark.slow
+def test_without_slurm_nothing_starts(store, tmp_path):
+    no_slurm = os.environ | {"PATH": str(tmp_path)}
+    refused = papercore("run", "01", "--profile", "smoke", *SLURM, ok=False, env=no_slurm)
+    assert "has no `sbatch`" in refused.stderr
+    assert not store.path.exists()
+
+
+@pytest.mark.slow
+def test_arrays_dependencies_and_a_second_call(odd_store, tmp_path):
+    configs = [tiny(seed=seed) for seed in range(4)]
+    configs.append(StatisticsConfig(parent=configs[-1]))
+    command = ["train", *(write(tmp_path, c) for c in configs), *SLURM, "--slurm", "runs_per_job=1"]
+    subprocess.run(["scontrol", "update", "PartitionName=main", "State=DOWN"], check=True)
+    assert "Submitted 5 runs in 5 jobs" in papercore(*command, "--no-wait").stderr
+    assert len(set(jobs("%F"))) == 3  # this cluster's arrays hold three jobs
+    assert sum("afterany" in dependency for dependency in jobs("%E")) == 1
+    subprocess.run(["scancel", next(job for job in jobs() if job.endswith("_0"))], check=True)
+    assert "Submitted 1 run in 1 job. 4 were already" in papercore(*command, "--no-wait").stderr
+    subprocess.run(["scontrol", "update", "PartitionName=main", "State=UP"], check=True)
+    assert "Submitted 0 runs" in papercore(*command).stderr
+    assert [odd_store.folder(config).status() for config in configs] == ["done"] * 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scripts", [False, True], ids=["submitit", "scripts"])
+def test_a_requeued_job_ends_with_the_numbers_of_a_local_run(odd_store, tmp_path, scripts):
+    config = tiny(**LONG)
+    command, folder = ["train", write(tmp_path, config), *SLURM], odd_store.folder(config)
+    if scripts:
+        papercore(*command, "--scripts", odd_store.outputs / "jobs")
+        assert not jobs()
+        subprocess.run(["bash", odd_store.outputs / "jobs/submit.sh"], check=True)
+    else:
+        papercore(*command, "--no-wait")
+    wait_until(folder.metrics)
+    warning = ["scancel", "--signal=USR2", *["--batch"] * scripts, *jobs()]  # as before a time-out
+    subprocess.run(warning, check=True)
+    wait_until(folder.is_finished, 300)
+    first, second = (line for line in folder.log.read_text().splitlines() if "starting at" in line)
+    assert "step 0 " in first
+    assert "step 0 " not in second
+    assert numbers(folder) == numbers(trained(Store(tmp_path / "local"), config))
+
+
+@pytest.mark.slow
+def test_a_refused_or_cancelled_job_is_explained(odd_store, tmp_path):
+    command = ["train", write(tmp_path, tiny(**LONG)), *SLURM]
+    refused = papercore(*command, "--slurm", "partition=$(touch ran)", ok=False)
+    assert "invalid partition" in refused.stderr.lower()
+    with subprocess.Popen([*COMMAND, *command], stderr=subprocess.PIPE, text=True) as waiting:
+        wait_until(odd_store.folder(tiny(**LONG)).metrics)
+        subprocess.run(["scancel", *jobs()], check=True)
+        assert "its job ended first" in waiting.communicate()[1]
