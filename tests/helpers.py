@@ -1,5 +1,6 @@
 import json
 import os
+import site
 import subprocess
 import sys
 import time
@@ -61,6 +62,14 @@ def papercore(*arguments, ok=True, **options):
     assert "Traceback" not in result.stderr, result.stderr
     assert (result.returncode == 0) == ok, result.stdout + result.stderr
     return result
+
+
+def borrowing_venv(folder):
+    """A new environment that sees this one's libraries, but not its papercore. Returns its bin/."""
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    return folder / "bin"
 
 
 def wait_until(condition, seconds=120):

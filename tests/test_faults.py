@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
@@ -126,5 +125,7 @@ def test_two_commands_on_one_store_train_each_run_once(store):
     command = ["run", "01", "--profile", "smoke", "--figure", "fig9c", "--jobs", "1"]
     with ThreadPoolExecutor() as pool:
         results = list(pool.map(lambda _: papercore(*command).stdout, range(2)))
-    assert [Path(result.split()[-1]).name for result in results] == ["smoke"] * 2
+    assert [result.split()[-1] for result in results] == [
+        str(store.outputs / "smoke/index.html")
+    ] * 2
     assert [folder.log.read_text().count("starting at") for folder in store.folders()] == [1] * 15

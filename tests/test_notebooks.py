@@ -4,24 +4,53 @@ import dataclasses
 import json
 import subprocess
 import sys
+from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 import nbformat
 import pytest
-from helpers import ROOT, paper_outputs, papercore
+from helpers import DEVICES, ROOT, paper_outputs, papercore
 from toy import Toy
 
 from papercore.pipeline.command import run_notebooks
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
+from papercore.runs import Store
 
 pytestmark = pytest.mark.slow
 CURVES = Notebook.find("01")
 ONE_FIGURE = ["run", "01", "--profile", "smoke", "--figure", "fig1btop"]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_smoke_makes_every_figure_and_claim(store, device):
-    result = papercore("run", "--profile", "smoke", "--device", device)
+@pytest.fixture(scope="module", params=DEVICES)
+def smoke(request, tmp_path_factory):
+    store = Store(tmp_path_factory.mktemp("outputs"))
+    places = ["--outputs", store.outputs, "--data-dir", store.outputs / "no-data"]
+    return store, papercore("run", "--profile", "smoke", "--device", request.param, *places)
+
+
+def test_the_report_opens_offline(smoke, page):
+    folder = smoke[0].outputs / "smoke"
+    assert smoke[1].stdout.split()[-1] == str(folder / "index.html")
+    for file in [*folder.glob("notebooks/*.html"), folder / "index.html"]:
+        page.set_viewport_size({"width": 375, "height": 800})
+        page.goto(file.as_uri())
+        links = page.eval_on_selector_all("[href], [src]", "all => all.map(e => e.href || e.src)")
+        for link in (urlparse(link) for link in links if link.startswith("file:")):
+            assert Path(unquote(link.path)).is_file(), link
+            assert not link.fragment or page.locator(f"[id='{link.fragment}']").count()
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375, file
+        assert "$" not in "".join(page.locator(".text_cell").all_inner_texts())
+    assert page.locator(".claim").count() == len(json.loads((folder / "claims.json").read_text()))
+    assert page.locator("figure").count() == len(list(folder.glob("figures/*/*.csv")))
+    assert page.locator("figure a:text('Notebook')").count() == page.locator("figure").count()
+    assert page.frame_locator("iframe").locator("canvas").count() == 1
+    assert "<math" in (folder / "notebooks/01_learning_curves.html").read_text()
+
+
+def test_smoke_makes_every_figure_and_claim(smoke):
+    store, result = smoke
     folder = store.outputs / "smoke"
     assert str(folder) in result.stdout
     claims = {claim["id"]: claim for claim in json.loads((folder / "claims.json").read_text())}

@@ -2,12 +2,9 @@
 
 import os
 import shutil
-import site
-import subprocess
-import sys
 
 import pytest
-from helpers import numbers, papercore, tiny, trained, wait_until
+from helpers import borrowing_venv, numbers, papercore, tiny, trained, wait_until
 from servers import ssh_server
 
 from papercore import UserError, load_model
@@ -42,9 +39,7 @@ def machine_with(folder, *configs):
 def test_a_remote_run_stops_carries_on_and_has_local_numbers(store, tmp_path):
     there = tmp_path / 'it\'s "$(touch ran)" there'
     (there / "outputs/remote").mkdir(parents=True)
-    subprocess.run([sys.executable, "-m", "venv", there / ".venv"], check=True)
-    (packages,) = there.glob(".venv/lib/*/site-packages")  # so that set-up finds torch installed
-    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    borrowing_venv(there / ".venv")  # so that set-up finds torch installed
     sets = ["epochs=25", "n_train=1000", "outputs=outputs/../$(touch ran) 'x'/../outputs"]
     where, arguments = ["one", "--dir", there], [*FIGURE, *(f"--set={text}" for text in sets)]
     (config,) = plan_notebooks(

@@ -48,6 +48,7 @@ by_problem:
       normalized_gd+m: [0.1, 0.32, 1.0]
       sign_descent: [0.001, 0.0032, 0.01, 0.032]
       sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
+variants: []
 
 stages:
   - {problem: mnist, stage: small, batch_size: 16, epochs: 10}

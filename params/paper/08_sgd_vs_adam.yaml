@@ -20,6 +20,7 @@ families:
   - sign
   - no-dropout
 by_problem: []
+variants: []
 
 stages: []
 

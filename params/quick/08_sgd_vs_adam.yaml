@@ -45,6 +45,7 @@ by_problem:
       normalized_gd+m: [0.1, 0.32, 1.0]
       sign_descent: [0.0032, 0.01, 0.032]
       sign_descent+m: [0.00056, 0.001, 0.0018, 0.0032, 0.0056, 0.01]
+variants: []
 
 stages:
   - {problem: digits, stage: small, batch_size: 10, epochs: 6}

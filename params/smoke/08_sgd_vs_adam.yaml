@@ -42,6 +42,7 @@ by_problem:
       adam: [0.01]
       adam+m: [0.01]
       sign_descent+m: [0.001]
+variants: []
 
 stages:
   - {problem: digits, stage: small, batch_size: 5, epochs: 2}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from papercore.data.folders import resolve
+from papercore.data.own_code import is_own
 from papercore.data.settings import bare, read_settings
 from papercore.errors import UserError, suggest
 from papercore.runs.config import BOOKKEEPING, RunConfig
@@ -50,9 +51,7 @@ def _make_configs(values: Mapping[str, Any], source: Path | None) -> list[RunCon
     config_class: type[RunConfig] = pkgutil.resolve_name(
         _look_up(kinds, values.get("kind", "training"), f"{where}`kind`")
     )
-    ignored = (
-        (*BOOKKEEPING, "imported") if "format_version" in values else ()
-    )  # a run's own config.json
+    ignored = BOOKKEEPING if "format_version" in values else ()  # a run's own config.json
     values = {key: value for key, value in values.items() if key not in ignored}
     if source:
         values = _beside(values, config_class, source.parent)
@@ -63,8 +62,16 @@ def _beside(values: dict[str, Any], kind: type[RunConfig], folder: Path) -> dict
     """`values`, with each path that exists in `folder` pointing there."""
     found = {}
     for key, value in values.items():
-        if key in kind.paths and isinstance(value, str) and resolve(folder / value).exists():
-            found[key] = str(resolve(folder / value))
+        if key in kind.code_keys and is_own(value):
+            file, _, name = value.rpartition(":")
+            found[key] = f"{resolve(folder / file)}:{name}" if (folder / file).exists() else value
+        elif key in (*kind.paths, "task") and isinstance(value, str):
+            is_path = key != "task" or "." in value
+            found[key] = (
+                str(resolve(folder / value))
+                if is_path and resolve(folder / value).exists()
+                else value
+            )
         elif key == "parent" and isinstance(value, dict) and key in kind.model_fields:
             found[key] = _beside(value, kind.model_fields[key].annotation, folder)  # type: ignore[arg-type, assignment]
     return values | found
@@ -88,7 +95,12 @@ def read_each(paths: Iterable[str | Path]) -> list[list[RunConfig]]:
     for file in (file for path in paths for file in _config_files(Path(path))):
         try:
             configs.append(_make_configs(read_settings(file), file))
-            configs[-1][0].data_id()  # reads the user's data, if any
+            run = configs[-1][0]
+            if any(c.own_code for c in (run, *run.parents())) and _is_run_folder(file.parent):
+                raise UserError(
+                    "this run names code to execute; if you trust it, copy this file elsewhere"
+                )
+            run.id_with()  # reads the user's data and code, if any
         except UserError as error:
             problems.append(str(error) if str(error).startswith(str(file)) else f"{file}: {error}")
     if problems:
@@ -96,10 +108,14 @@ def read_each(paths: Iterable[str | Path]) -> list[list[RunConfig]]:
     return configs
 
 
+def _is_run_folder(path: Path) -> bool:
+    return (path / "provenance.json").exists() or (path / "metrics.jsonl").exists()
+
+
 def _config_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    if (path / "provenance.json").exists() or (path / "metrics.jsonl").exists():  # a run folder
+    if _is_run_folder(path):
         return [path / "config.json"]
     files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in SUFFIXES and f.is_file())
     if not files:
@@ -107,14 +123,26 @@ def _config_files(path: Path) -> list[Path]:
     return files
 
 
-def load_model(run_folder: str | Path, checkpoint: str = "last") -> "nn.Module":
+def load_model(
+    run_folder: str | Path, checkpoint: str = "last", *, trust_code: bool = False
+) -> "nn.Module":
     """A run's trained model, on the CPU and in evaluation mode.
 
     `checkpoint` is `last`, `best`, or one of `epoch-0`, `epoch-1`, `epoch-2`, `epoch-4`, ...
+    A model with a user's own mask executes the copy of that file in the run's folder, so it needs
+    `trust_code`.
     """
     folder = RunFolder(resolve(run_folder))
-    config = make_config(folder.record(), folder.path / "config.json")
-    if "imported" in folder.record() and not folder.checkpoint(checkpoint).exists():
+    record = folder.record()
+    if is_own(record.get("mask")) and not trust_code:
+        raise UserError(
+            f"this model needs the code in {folder.own_code('mask')}; read that file, and if you "
+            "trust it pass trust_code=True"
+        )
+    own = {key: value.rpartition(":")[2] for key, value in record.items() if is_own(value)}
+    copies = {key: f"{folder.own_code(key)}:{name}" for key, name in own.items()}
+    config = make_config(record | copies, folder.path / "config.json")
+    if "imported" in record and not folder.checkpoint(checkpoint).exists():
         checkpoint = (
             "best" if checkpoint == "last" else checkpoint
         )  # often all that was safe to read

@@ -2,6 +2,7 @@ from .bound_figures import bound_w_figure, bound_x_figure, focus, norms_table, s
 from .claims import BOUNDS_HOLD, FIXED_MASKS_DO_NOT, TOPK_LEARNS_FASTER, TOPK_SMOOTHER, claim_runs
 from .config import PAPER_SEEDS, AttentionConfig
 from .figures import compact, extended, sweep
+from .ideas import idea_claims, own_figures
 from .illustrations import show_activations, show_example, show_masks, show_window
 from .landscape_figures import (
     contours_over_lipschitz,
@@ -35,8 +36,10 @@ __all__ = [
     "contours_over_lipschitz",
     "extended",
     "focus",
+    "idea_claims",
     "lipschitz",
     "norms_table",
+    "own_figures",
     "principal_planes",
     "show_activations",
     "show_example",

@@ -1,10 +1,11 @@
 """The paper's claims that can be judged from runs."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from papercore.attention.config import FIXED_MASKS, AttentionConfig
 from papercore.attention.parameters import RECIPE_KEYS, Parameters
+from papercore.data.own_code import is_own
 from papercore.report.claims import Claim
 from papercore.report.statistics import Bounds
 
@@ -36,16 +37,18 @@ def claim_runs(claim: Claim, parameters: Parameters, task: str) -> list[Attentio
     return [run for run in alike if run.mask == "full"] + sparse if sparse else []
 
 
+def _is_baseline(run: "pd.Series[Any]") -> bool:
+    return run["mask"] == "full" and not is_own(run.get("optimizer"))
+
+
 def speed_up(metrics: "pd.DataFrame") -> dict[int, Bounds]:
     """For each seed: the epochs of full attention over those of the fastest other run."""
     effects = {}
     for seed in metrics["seed"].unique():
         runs = [run for _, run in metrics[metrics["seed"] == seed].groupby("run")]
-        full, sparse = (
-            [epochs_to_threshold(run) for run in runs if (run["mask"].iloc[0] == "full") == side]
-            for side in (True, False)
-        )
-        effects[int(seed)] = full[0] / Bounds.least(sparse)
+        runs.sort(key=lambda run: not _is_baseline(run.iloc[0]))
+        full, *others = map(epochs_to_threshold, runs)
+        effects[int(seed)] = full / Bounds.least(others)
     return effects
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from papercore.attention import data, listops, text
+from papercore.attention import data, listops, own_data, text
 from papercore.attention.tasks import TASKS, TEXT_TASKS
-from papercore.data.folders import locate
+from papercore.data.folders import locate, locate_own
+from papercore.data.own_code import OR_OWN, is_own, short_name
 from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
 from papercore.runs.config import RunConfig
 
@@ -30,10 +31,10 @@ _TEXT_RECIPES: dict[str, dict[str, Any]] = {  # of Figures 19 and 20
     | {"d_model": 128, "d_mlp": 512, "n_layers": 6, "n_heads": 4},
 }
 _TASK_BY_SPELLING = {bare(name): name for name in (*TASKS, *TEXT_TASKS)}
-TaskName = Annotated[str, one_of(*TASKS, *TEXT_TASKS)]
-MaskName = Annotated[str, one_of("full", "topk", *FIXED_MASKS, "bottomk", "random")]
+TaskName = Annotated[str, one_of(*TASKS, *TEXT_TASKS), own_data.OR_FILE]
+MaskName = Annotated[str, one_of("full", "topk", *FIXED_MASKS, "bottomk", "random"), OR_OWN]
 Activation = Annotated[str, one_of("relu", "gelu", "mish")]
-OptimizerName = Annotated[str, one_of("sgd", "adam")]
+OptimizerName = Annotated[str, one_of("sgd", "adam"), OR_OWN]
 Width = Annotated[Whole, Field(ge=2, le=16_384)]
 Depth = Annotated[Whole, Field(ge=1, le=256)]
 
@@ -42,6 +43,7 @@ class AttentionConfig(RunConfig):
     runner: ClassVar[str] = "papercore.attention.train:train"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder"})
     unmatched: ClassVar[frozenset[str]] = frozenset({"n_test"})
+    code_keys: ClassVar[tuple[str, ...]] = ("mask", "optimizer")
 
     study: Annotated[str, one_of("attention")] = "attention"
     task: TaskName = "even_pairs"
@@ -88,7 +90,11 @@ class AttentionConfig(RunConfig):
             folder = given.get("data_folder")
             if isinstance(folder, str) and not {"n_train", "n_valid", "seq_len"} <= set(given):
                 paper |= data.sizes_of_files(locate(folder))
-        if bare(given.get("optimizer")) == "adam":
+        if own_data.is_own(given.get("task")) and not {"n_train", "n_valid", "seq_len"} <= set(
+            given
+        ):
+            paper |= own_data.read(given["task"]).sizes
+        if bare(given.get("optimizer")) == "adam" or is_own(given.get("optimizer")):
             paper |= {"lr": 1e-3, "lr_decay": 0.99999}
         if bare(given.get("mask", "full")) != "full":
             paper["mask_size"] = 5
@@ -145,7 +151,15 @@ class AttentionConfig(RunConfig):
 
     def slug(self) -> str:
         global_part = f"g{self.global_tokens}" if self.global_tokens else ""
-        return f"{self.task}-{self.mask}{self.mask_size or ''}{global_part}"
+        task = "own_data" if own_data.is_own(self.task) else self.task
+        return f"{task}-{short_name(self.mask)}{self.mask_size or ''}{global_part}"
+
+    def located(self) -> dict[str, Any]:
+        task = {"task": str(locate_own(self.task))} if own_data.is_own(self.task) else {}
+        return super().located() | task
+
+    def continues_from(self) -> range:
+        return range(1, self.epochs)
 
     def data_id(self) -> str:
         return data.identity(self)
@@ -153,6 +167,10 @@ class AttentionConfig(RunConfig):
     def prepare(self, cache: Path) -> None:
         if self.is_text:
             text.load_windows(self, cache)
+        if self.own_code:
+            from papercore.attention.train import check_own_code
+
+            check_own_code(self)
 
     def pass_cost(self, examples: int) -> float:
         """Rough seconds for a forward pass over this many examples."""
@@ -197,7 +215,9 @@ class AttentionConfig(RunConfig):
     def restore(self, weights: dict[str, Any]) -> "Encoder":
         from papercore.attention.train import build_model
 
-        model = build_model(self)
+        ids, classes = len(weights["embedding"]), len(weights["readout.bias"])
+        own = (ids - 1 - self.global_tokens, classes) if own_data.is_own(self.task) else None
+        model = build_model(self, own)  # so that it opens without the user's file
         model.load_state_dict(weights)
         return model
 

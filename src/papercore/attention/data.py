@@ -1,4 +1,4 @@
-"""A run's examples: generated from its seed, cut from a text, or read from ListOps files."""
+"""A run's examples: generated from its seed, cut from a text, or read from a user's files."""
 
 import functools
 import hashlib
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from papercore.attention import listops, text
+from papercore.attention import listops, own_data, text
 from papercore.attention.tasks import GENERATOR_VERSION, TASKS, Ids
 from papercore.data import corpora
 from papercore.data.tables import find_file
@@ -30,13 +30,15 @@ def load_examples(config: "AttentionConfig", cache: Path | None = None) -> dict[
         windows = text.load_windows(config, cache)
         return {split: Examples(w[:, :-1].copy(), w[:, -1].copy()) for split, w in windows.items()}
     counts = _counts(config)
-    if config.task != "listops":
+    if config.task != "listops" and not own_data.is_own(config.task):
         sample = TASKS[config.task].sample
         return {
             split: Examples(*sample(np.random.RandomState([config.seed, i]), n, config.length))
             for i, (split, n) in enumerate(counts.items())
         }
-    if config.data_folder:
+    if own_data.is_own(config.task):
+        pool = Examples(*_own_sequences(config).padded(sum(counts.values()), config.length))
+    elif config.data_folder:
         trees, labels = _from_files(config)
         pool = Examples(listops.padded(trees, config.length), np.array(labels))
     else:
@@ -52,6 +54,8 @@ def identity(config: "AttentionConfig") -> str:
     """The generator's version, or a hash of the examples read, however the files spell them."""
     if config.is_text:
         return corpora.identity(config.task)
+    if own_data.is_own(config.task):
+        return _own_sequences(config).identity
     if not config.data_folder:
         return f"generated-v{GENERATOR_VERSION}"
     trees, labels = _from_files(config)
@@ -72,6 +76,20 @@ def _counts(config: "AttentionConfig") -> dict[str, int]:
 @functools.lru_cache(maxsize=1)
 def _generated_trees(count: int, length: int) -> Examples:
     return Examples(*listops.sample(np.random.RandomState(0), count, length))  # for every seed
+
+
+def _own_sequences(config: "AttentionConfig") -> own_data.Sequences:
+    found, wanted = own_data.read(config.task), sum(_counts(config).values())
+    if wanted > len(found.rows):
+        raise UserError(
+            f"`n_train`, `n_valid` and `n_test` ask for {wanted:,} rows, but {config.task} has "
+            f"{len(found.rows):,}; lower them"
+        )
+    if (longest := found.sizes["seq_len"]) > config.length:
+        raise UserError(
+            f"`seq_len`: {config.task} has a sequence of {longest} tokens; set it to that"
+        )
+    return found
 
 
 def _from_files(config: "AttentionConfig") -> tuple[list[bytes], list[int]]:

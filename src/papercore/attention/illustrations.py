@@ -8,6 +8,7 @@ from IPython.display import Image
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from papercore.attention import own_data
 from papercore.attention.config import AttentionConfig
 from papercore.attention.data import load_examples
 from papercore.attention.draws import Draws
@@ -22,6 +23,11 @@ from papercore.report.style import BLACK, style
 
 def show_example(task: str, seq_len: int = 20) -> None:
     """Print one generated example of a task, with its label."""
+    if own_data.is_own(task):
+        found = own_data.read(task)
+        words = " ".join(found.symbols[token] for token in found.rows[0][:100])
+        print(f"{own_data.name_of(task)}:  {words}  →  {found.classes[found.labels[0]]}")
+        return
     config = AttentionConfig(task=task, seq_len=seq_len, n_train=1, n_valid=1)
     tokens, labels = load_examples(config)["train"]
     symbols = TASKS[config.task].symbols

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
+from papercore.attention import own_data
 from papercore.attention.config import (
     FIXED_MASKS,
     PAPER_SEEDS,
@@ -21,6 +22,7 @@ from papercore.attention.measurements import (
     StatisticsConfig,
     checkpoints,
 )
+from papercore.data.own_code import is_own
 from papercore.data.settings import Count, Number, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.landscape.patches import GridSize, patches
@@ -36,6 +38,11 @@ PAPER_SIZES, PAPER_GLOBAL_TOKENS = (5, 9), (0, 1, 3)
 def _overrides(keys: tuple[str, ...]) -> AfterValidator:
     schema = optional_keys(AttentionConfig, keys)
     return AfterValidator(lambda values: schema.parse(values).model_dump(include=set(values)))
+
+
+def _own_rate(variant: dict[str, Any]) -> dict[str, None]:
+    """The recipe's rate was chosen for SGD, so a user's optimiser starts from Adam's."""
+    return dict.fromkeys(("lr", "lr_decay")) if is_own(variant.get("optimizer")) else {}
 
 
 if TYPE_CHECKING:
@@ -70,13 +77,17 @@ class Parameters(StudyParameters, Recipe):
     def runs(self, task: str, layout: str = "compact", **fixed: Any) -> list[AttentionConfig]:
         """A run for each variant that the layout shows and each seed. `fixed` has the last word."""
         recipe = own = self.model_dump(include=set(RECIPE_KEYS))
+        if own_data.is_own(task):  # the file has its own sizes
+            recipe = recipe | dict.fromkeys(("n_train", "n_valid", "seq_len"))
         for overrides in self.by_task:
             recipe = recipe | (overrides if overrides.get("task", task) == task else {})
         recipe = recipe | {key: own[key] for key in self.changed if key in own}
         if task != "listops" and "listops" in self.tasks:
             recipe.pop("data_folder", None)
         variants = [
-            AttentionConfig.parse(recipe | variant | fixed | {"task": task}, source=task)
+            AttentionConfig.parse(
+                recipe | _own_rate(variant) | variant | fixed | {"task": task}, source=task
+            )
             for variant in self._variants(layout)
         ]
         if self.split == "test" and not all(config.n_test for config in variants):
@@ -93,16 +104,22 @@ class Parameters(StudyParameters, Recipe):
         compact = layout != "extended"
         sizes = (self.mask_size,) if compact else PAPER_SIZES
         paper_masks = ("full", "topk") if layout == "pair" else ("full", "topk", *FIXED_MASKS)
-        variants: list[dict[str, Any]] = self.variants or [
+        masks = self.masks if not all(map(is_own, self.masks)) else []
+        own = [{"mask": mask} for mask in self.masks if is_own(mask)]
+        replaced = not all(any(map(is_own, variant.values())) for variant in self.variants)
+        papers: list[dict[str, Any]] = [
             {"mask": mask, "mask_size": size, "global_tokens": count}
-            for mask in self.masks or paper_masks
+            for mask in masks or paper_masks
+            if not is_own(mask)
             for count in (PAPER_GLOBAL_TOKENS[: 3 - compact] if mask in FIXED_MASKS else (0,))
             for size in (sizes[:1] if mask == "full" else sizes)
         ]
         for variant in self.variants:
             if "mask_size" in variant and "mask" not in variant:
                 raise UserError("`variants`: `mask_size` needs a mask; add one, as in `mask: topk`")
-        shown = [v for v in variants if not self.masks or v.get("mask", "full") in self.masks]
+        variants = self.variants if replaced else papers + self.variants  # ideas alone are added
+        variants = variants + [v for v in own if all(v["mask"] != w.get("mask") for w in variants)]
+        shown = [v for v in variants if not masks or v.get("mask", "full") in masks]
         if not shown:
             raise UserError("`masks` hides every one of `variants`; leave it empty to show all")
         return [{"mask": "full", "mask_size": self.mask_size} | variant for variant in shown]

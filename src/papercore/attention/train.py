@@ -9,14 +9,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from papercore.attention import own_data
 from papercore.attention.config import FIXED_MASKS, AttentionConfig
 from papercore.attention.data import load_examples
 from papercore.attention.draws import keys_for
 from papercore.attention.masks import Mask
 from papercore.attention.model import Encoder
+from papercore.attention.own_mask import OwnMask
 from papercore.attention.tasks import TASKS
 from papercore.attention.text import tokenizer
-from papercore.data.files import atomic
+from papercore.data.files import atomic, write_json
+from papercore.runs import own_optimizer
 from papercore.runs.run import DivergedError, Run, seeded
 
 MAX_GRADIENT_NORM = 0.5
@@ -28,6 +31,7 @@ Split = tuple[Tensor, Tensor]  # padded tokens and labels, on the device
 def train(config: AttentionConfig, run: Run) -> None:
     model = build_model(config).to(run.device)
     optimizer = build_optimizer(config, model)
+    rates = [group.get("lr", config.lr) for group in optimizer.param_groups]
     splits = load_splits(config, model, run.store.cache)
     tokens, labels = splits["train"]
     steps_per_epoch = math.ceil(len(labels) / config.batch_size)
@@ -45,12 +49,19 @@ def train(config: AttentionConfig, run: Run) -> None:
     if config.is_text:  # so that the folder alone says what the token ids mean
         with atomic(run.folder.path / "tokenizer.model") as file:
             file.write(tokenizer(config, run.store.cache))
+    if own_data.is_own(config.task):
+        found = own_data.read(config.task)
+        write_json(
+            run.folder.path / "vocabulary.json",
+            {"symbols": found.symbols, "classes": found.classes},
+        )
     run.keep("epoch-0", model.state_dict())
     for step in run.steps(
         config.epochs * steps_per_epoch, model=model, optimizer=optimizer, best=best
     ):
         epoch, index = step // steps_per_epoch + 1, step % steps_per_epoch
-        optimizer.param_groups[0]["lr"] = config.lr * config.lr_decay ** (epoch - 1)
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate * config.lr_decay ** (epoch - 1)
         rows, keys = batches(epoch)[index]
         train_step(model, optimizer, tokens[rows], labels[rows], keys)
         if index + 1 < steps_per_epoch:
@@ -88,7 +99,7 @@ def train_step(
         loss = F.cross_entropy(logits, labels[start : start + size], reduction="sum") / len(tokens)
         loss.backward()
         losses.append(loss.detach())
-    parameters = optimizer.param_groups[0]["params"]
+    parameters = [weight for group in optimizer.param_groups for weight in group["params"]]
     norm = torch.nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM, foreach=not tokens.is_meta)
     optimizer.step()
     return torch.stack(losses).sum(), norm
@@ -114,15 +125,21 @@ def evaluate(model: Encoder, tokens: Tensor, labels: Tensor, keys: Tensor) -> tu
 def examples_per_pass(model: Encoder, tokens: Tensor) -> int:
     """On a CPU, as many as stay in its cache; on a GPU, as many as surely fit its memory."""
     n = tokens.shape[-1]
-    keys_per_query = n if model.mask.kind in ("full", "topk", "bottomk") else model.mask.size
+    keys_per_query = n if model.mask.kind not in (*FIXED_MASKS, "random") else model.mask.size
     cached = 3200 if model.training else 5400
     max_tokens, max_scores = (cached, 1_100_000) if tokens.is_cpu else (100_000, 50_000_000)
     return max(1, min(max_tokens // n, max_scores // (n * keys_per_query)))
 
 
-def build_model(config: AttentionConfig) -> Encoder:
-    if config.vocab_size:
+def build_model(config: AttentionConfig, counts: tuple[int, int] | None = None) -> Encoder:
+    """`counts` are those of the symbols and the classes, where the task should not be asked."""
+    if counts:
+        n_symbols, n_classes = counts
+    elif config.vocab_size:
         n_symbols = n_classes = config.vocab_size
+    elif own_data.is_own(config.task):
+        found = own_data.read(config.task)
+        n_symbols, n_classes = len(found.symbols), len(found.classes)
     else:
         n_symbols, n_classes = len(TASKS[config.task].symbols), TASKS[config.task].n_classes
     unpadded = config.is_text and config.mask not in FIXED_MASKS
@@ -132,12 +149,27 @@ def build_model(config: AttentionConfig) -> Encoder:
             n_symbols=n_symbols,
             n_classes=n_classes,
             pad_to=1 if unpadded else config.mask_size or 1,
-            mask=Mask(config.mask, config.mask_size or 0, config.global_tokens),
+            mask=_mask(config),
             **config.model_dump(include=shape),
         )
 
 
+def _mask(config: AttentionConfig) -> Mask:
+    if code := config.own_code.get("mask"):
+        return OwnMask("own", config.mask_size or 0, code=code)
+    return Mask(config.mask, config.mask_size or 0, config.global_tokens)
+
+
+def check_own_code(config: AttentionConfig) -> None:
+    if isinstance(mask := _mask(config), OwnMask):
+        mask.check(math.ceil(config.length / mask.size) * mask.size)
+    if code := config.own_code.get("optimizer"):
+        own_optimizer.check(code, lr=config.lr)
+
+
 def build_optimizer(config: AttentionConfig, model: Encoder) -> torch.optim.Optimizer:
+    if code := config.own_code.get("optimizer"):
+        return own_optimizer.build(code, model.parameters(), lr=config.lr)
     kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[config.optimizer]
     optimizer: torch.optim.Optimizer = kind(
         model.parameters(), lr=config.lr, fused=not model.embedding.is_meta

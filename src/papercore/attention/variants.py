@@ -7,9 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from papercore.attention import own_data
 from papercore.attention.config import AttentionConfig
 from papercore.attention.parameters import RECIPE_KEYS
 from papercore.attention.tasks import TASKS, TEXT_TASKS
+from papercore.data.own_code import is_own, short_name
 from papercore.report import style
 from papercore.runs.progress import counted
 
@@ -42,14 +44,18 @@ class Variant:
         """
         size = f"-{self.mask_size}" if self.mask_size else ""
         tokens = f" + {self.global_tokens} global" if self.global_tokens else ""
-        return f"{_MASKS[self.mask][0]}{size}{tokens}" + (f", {self.extra}" if self.extra else "")
+        return f"{self._entry[0]}{size}{tokens}" + (f", {self.extra}" if self.extra else "")
+
+    @property
+    def _entry(self) -> tuple[str, str, str, str]:
+        return _MASKS.get(self.mask) or (short_name(self.mask), "X", "", "")
 
     @property
     def look(self) -> dict[str, Any]:
-        _, marker, at_5, at_9 = _MASKS[self.mask]
+        _, marker, at_5, at_9 = self._entry
         colour = {0: at_5, 5: at_5, 9: at_9}.get(self.mask_size)
         dashes: object = _DASHES.get(self.global_tokens)
-        if self.extra or not colour or not dashes:  # not one of the paper's
+        if self.extra or is_own(self.mask) or not colour or not dashes:  # not one of the paper's
             number = zlib.crc32(self.label.encode())
             colour = _OTHER_COLOURS[number % len(_OTHER_COLOURS)]
             dashes = _OTHER_DASHES[number % len(_OTHER_DASHES)]
@@ -67,7 +73,9 @@ def by_variant(metrics: pd.DataFrame) -> dict[Variant, pd.DataFrame]:
     varied = [key for key in RECIPE_KEYS if runs[key].nunique(dropna=False) > 1]
     ids: dict[Variant, list[str]] = {}
     for run in runs.to_dict("records"):
-        extra = ", ".join(f"{key} {run[key]}" for key in varied if run[key] != runs[key].iloc[0])
+        extra = ", ".join(
+            f"{key} {short_name(str(run[key]))}" for key in varied if run[key] != runs[key].iloc[0]
+        )
         size = 0 if run["mask"] == "full" else int(run["mask_size"])
         ids.setdefault(Variant(run["mask"], size, run["global_tokens"], extra), []).append(
             run["run"]
@@ -80,6 +88,8 @@ def title(metrics: pd.DataFrame) -> str:
 
 
 def task_title(task: str) -> str:
+    if own_data.is_own(task):
+        return own_data.name_of(task).replace("$", "\N{FULLWIDTH DOLLAR SIGN}")  # or it is typeset
     return TEXT_TASKS.get(task) or TASKS[task].title
 
 
@@ -104,7 +114,11 @@ def scale(metrics: pd.DataFrame) -> str:
         part = "all" if pd.isna(first["n_train"]) else f"the first {values('n_train')}"
         data = f"{values('vocab_size')} {first['tokenizer']} pieces, {part} windows"
     else:
-        origin = "generated" if pd.isna(first["data_folder"]) else "the user's files"
+        origin = (
+            "generated"
+            if pd.isna(first["data_folder"]) and first["task"] in TASKS
+            else "the user's files"
+        )
         data = f"{origin}, length {values('seq_len')}, {values('n_train')} examples"
     model = f"d {values('d_model')}, depth {values('n_layers')}, {first['activation']}"
     return (

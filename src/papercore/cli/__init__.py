@@ -18,7 +18,14 @@ app = typer.Typer(
 )
 
 
-for command in (running.run, running.plan, running.train, running.status):
+for command in (
+    running.run,
+    running.plan,
+    running.train,
+    running.status,
+    files.compare,
+    files.init,
+):
     app.command()(command)
 app.command("import")(files.import_)
 data = typer.Typer(help="Prepare data sets.", no_args_is_help=True)

@@ -32,6 +32,30 @@ def import_(
     fail_if(problems)
 
 
+def compare(
+    a: Annotated[Path, typer.Argument(help="A folder of results, such as outputs/laptop.")],
+    b: Annotated[Path, typer.Argument(help="Another.")],
+    outputs: options.Unused = None,
+    data_dir: options.Unused = None,
+) -> None:
+    """Say claim by claim whether two sets of results agree, and what differs between them."""
+    from papercore.report.compare import compare
+
+    print(compare(a, b))
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    outputs: options.Unused = None,
+    data_dir: options.Unused = None,
+) -> None:
+    """Copy the notebooks, parameters and examples to a folder. Commands there use them."""
+    from papercore.pipeline.project import init
+
+    init(folder)
+    print(folder.absolute())
+
+
 def prepare(
     name: Annotated[str, typer.Argument(help="iwslt14, or a name for your own parallel text.")],
     source: Annotated[

@@ -2,13 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from papercore.errors import UserError, suggest
 
 if TYPE_CHECKING:
+    from papercore.pipeline.sweeps import Point
     from papercore.runs.dispatch import Dispatch
 
 Notebooks = Annotated[
@@ -23,6 +24,10 @@ Figures = Annotated[
 Sets = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="[NOTEBOOK.]KEY=VALUE", help="Change a parameter."),
+]
+Sweeps = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=A,B,...", help="Try each value. Repeated sweeps cross."),
 ]
 Outputs = Annotated[
     Path | None,
@@ -46,6 +51,7 @@ NoWait = Annotated[bool, typer.Option("--no-wait", help="Submit to Slurm, and re
 Scripts = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write sbatch scripts there; submit nothing.")
 ]
+Unused = Annotated[str | None, typer.Option(hidden=True)]  # every command takes both folders
 Wandb = Annotated[bool, typer.Option("--wandb", help="Mirror finished runs to wandb.")]
 
 
@@ -73,6 +79,26 @@ def dispatch(
         raise UserError("--slurm, --no-wait and --scripts are for Slurm; add --executor slurm")
     settings = SlurmSettings.from_pairs(slurm or []) if executor == "slurm" else None
     return Dispatch(jobs, settings, not no_wait, scripts and resolve(scripts), wandb)
+
+
+def points(
+    notebooks: list[str] | None,
+    profile: str,
+    figures: list[str] | None,
+    sets: list[str] | None,
+    sweeps: list[str] | None,
+    **flags: Any,
+) -> "list[Point]":
+    """The plans of each point of the sweeps. Without a sweep there is one point."""
+    from papercore.pipeline.planning import plan_notebooks
+    from papercore.pipeline.sweeps import plan_points
+
+    return plan_points(
+        sweeps or [],
+        lambda point: plan_notebooks(
+            notebooks or [], profile, figures=figures or [], sets=[*(sets or []), *point], **flags
+        ),
+    )
 
 
 def fail_if(failures: list[str]) -> None:

@@ -11,7 +11,6 @@ app = typer.Typer(help="Run on another machine, over ssh.", no_args_is_help=True
 
 Name = Annotated[str, typer.Argument(metavar="HOST", help="user@address, or from ~/.ssh/config.")]
 Folder = Annotated[str, typer.Option("--dir", metavar="DIR", help="The checkout's folder there.")]
-Unused = Annotated[str | None, typer.Option(hidden=True)]
 FOLDER = "papercore"
 
 
@@ -23,7 +22,7 @@ def run(
     data_dir: Annotated[
         str | None, typer.Option(metavar="DIR", help="Copy this data folder there too.")
     ] = None,
-    outputs: Unused = None,
+    outputs: options.Unused = None,
 ) -> None:
     """Copy the checkout, set up, and start detached. Further arguments are `papercore run`'s."""
     from papercore.data.folders import resolve
@@ -36,17 +35,13 @@ def run(
 
 def _extras(arguments: list[str]) -> list[str]:
     """Those that the arguments need. Planning them here also refuses a mistake at once."""
-    from papercore.pipeline.planning import plan_notebooks
-
     parser = typer.Typer(add_completion=False)
     parser.command()(running.run)
     given = typer.main.get_command(parser).make_context("papercore run", list(arguments)).params
-    plans = plan_notebooks(
-        given["notebooks"] or [],
-        given["profile"],
-        figures=given["figure"] or [],
-        sets=given["set_"] or [],
+    points = options.points(
+        *(given[key] for key in ("notebooks", "profile", "figure", "set_", "sweep"))
     )
+    plans = [plan for point in points for plan in point.plans]
     needed = {
         "squad": any(getattr(run, "weights", None) for plan in plans for run in plan.configs),
         "slurm": given["executor"] == "slurm",
@@ -57,7 +52,10 @@ def _extras(arguments: list[str]) -> list[str]:
 
 @app.command()
 def status(
-    host: Name, folder: Folder = FOLDER, outputs: Unused = None, data_dir: Unused = None
+    host: Name,
+    folder: Folder = FOLDER,
+    outputs: options.Unused = None,
+    data_dir: options.Unused = None,
 ) -> None:
     """Whether the command is running, and the runs there."""
     Host(host, folder).call("status")
@@ -69,8 +67,8 @@ def logs(
     folder: Folder = FOLDER,
     lines: Annotated[int, typer.Option(min=1, help="How many of the last.")] = 40,
     follow: Annotated[bool, typer.Option("--follow", help="Until the command ends.")] = False,
-    outputs: Unused = None,
-    data_dir: Unused = None,
+    outputs: options.Unused = None,
+    data_dir: options.Unused = None,
 ) -> None:
     """What the command has printed."""
     Host(host, folder).call("logs", str(lines), "follow" if follow else "once")
@@ -78,7 +76,10 @@ def logs(
 
 @app.command()
 def stop(
-    host: Name, folder: Folder = FOLDER, outputs: Unused = None, data_dir: Unused = None
+    host: Name,
+    folder: Folder = FOLDER,
+    outputs: options.Unused = None,
+    data_dir: options.Unused = None,
 ) -> None:
     """Stop the command. Its runs save first."""
     Host(host, folder).call("stop")
@@ -90,7 +91,7 @@ def pull(
     folder: Folder = FOLDER,
     weights: Annotated[bool, typer.Option(help="Without them, only what figures need.")] = True,
     outputs: options.Outputs = None,
-    data_dir: Unused = None,
+    data_dir: options.Unused = None,
 ) -> None:
     """Merge the runs there into the store here."""
     from papercore.remote.pull import pull

@@ -17,6 +17,7 @@ def run(
     profile: options.Profile = "quick",
     figure: options.Figures = None,
     set_: options.Sets = None,
+    sweep: options.Sweeps = None,
     no_train: Annotated[
         bool, typer.Option("--no-train", help="Draw from the runs that exist; list the others.")
     ] = False,
@@ -34,22 +35,17 @@ def run(
     data_dir: options.DataDir = None,
 ) -> None:
     """Train what the notebooks need, then execute them."""
+    from papercore.pipeline import sweeps
     from papercore.pipeline.command import run_notebooks
-    from papercore.pipeline.planning import plan_notebooks
 
     use_data_dir(data_dir)
     dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb)
-    plans = plan_notebooks(
-        notebooks or [],
-        profile,
-        figures=figure or [],
-        sets=set_ or [],
-        device=device,
-        outputs=outputs,
-        source=source,
-    )
-    result = run_notebooks(plans, train=not no_train, dispatch=dispatch)
+    flags = {"device": device, "outputs": outputs, "source": source}
+    points = options.points(notebooks, profile, figure, set_, sweep, **flags)
+    result = run_notebooks(sweeps.distinct_plans(points), train=not no_train, dispatch=dispatch)
     print(result.summary)
+    if sweep and (no_train or dispatch.sees_the_end):
+        print(sweeps.summarise(points))
     fail_if(result.failures)
 
 
@@ -58,6 +54,7 @@ def plan(
     profile: options.Profile = "quick",
     figure: options.Figures = None,
     set_: options.Sets = None,
+    sweep: options.Sweeps = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Only count: no timing and no download.")
     ] = False,
@@ -70,19 +67,12 @@ def plan(
     data_dir: options.DataDir = None,
 ) -> None:
     """Count the runs needed, done and missing, and estimate their time and disk."""
-    from papercore.pipeline import costs
-    from papercore.pipeline.planning import plan_notebooks
+    from papercore.pipeline import costs, sweeps
     from papercore.runs import store
 
     use_data_dir(data_dir)
-    plans = plan_notebooks(
-        notebooks or [],
-        profile,
-        figures=figure or [],
-        sets=set_ or [],
-        device=device,
-        outputs=outputs,
-    )
+    points = options.points(notebooks, profile, figure, set_, sweep, device=device, outputs=outputs)
+    plans = sweeps.distinct_plans(points)
     if write_configs:
         store.write_configs(write_configs, runs := costs.all_runs(plans))
         print(f"Wrote {len(runs):,} configs to {write_configs}.", file=sys.stderr)

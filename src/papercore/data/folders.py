@@ -6,12 +6,19 @@ from pathlib import Path
 from papercore.errors import UserError
 
 PACKAGE = Path(__file__).resolve().parents[1]
+MARKER = ".papercore"
 
 
 def checkout() -> Path | None:
     """The clone that the package runs from, unless it was installed from a wheel."""
     root = PACKAGE.parents[1]
     return root if PACKAGE.parent.name == "src" and (root / "notebooks").is_dir() else None
+
+
+def project() -> Path | None:
+    """The folder that `papercore init` made, if we are in one; or else the checkout."""
+    here = Path.cwd()
+    return next((f for f in (here, *here.parents) if (f / MARKER).is_file()), None) or checkout()
 
 
 def resolve(path: str | Path) -> Path:
@@ -35,5 +42,12 @@ def locate(name: str) -> Path:
     return given if os.path.lexists(given) else resolve(data_folder() / Path(name).expanduser())
 
 
+def locate_own(name: str) -> Path:
+    """A user's file: in the current folder, or else the project's, since kernels start anywhere."""
+    given = Path(name).expanduser()
+    places = (given, _home() / given, data_folder() / given)
+    return resolve(next((path for path in places if os.path.lexists(path)), given))
+
+
 def _home() -> Path:
-    return checkout() or Path.cwd()
+    return project() or Path.cwd()

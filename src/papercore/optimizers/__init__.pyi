@@ -7,6 +7,7 @@ from .claims import (
 from .config import NoiseConfig, OptimizerConfig
 from .data import vocabulary
 from .figures import held_out, loss_by_batch, step_size_table, step_sizes, training_curves
+from .ideas import idea_claims
 from .illustrations import show_first_steps, show_inputs
 from .methods import NormalizedGD, RescaledSignDescent, SignDescent, Signum
 from .noise_figures import noise_histograms, noise_quantiles, tail_table, tails_through_training
@@ -29,6 +30,7 @@ __all__ = [
     "StableLaw",
     "fit_stable",
     "held_out",
+    "idea_claims",
     "likelihood_interval",
     "loss_by_batch",
     "noise_histograms",

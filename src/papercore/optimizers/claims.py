@@ -26,7 +26,7 @@ def tail_gap(noise: "pd.DataFrame") -> dict[int, Bounds]:
     return effects
 
 
-def _tuned_losses(metrics: "pd.DataFrame") -> dict[int, dict[str, float]]:
+def tuned_losses(metrics: "pd.DataFrame") -> dict[int, dict[str, float]]:
     """For each seed and optimiser, the final training loss at the chosen step size."""
     best = {grid.run["optimizer"]: grid.best for grid in grids(metrics)}
     seeds = map(int, metrics["seed"].unique())
@@ -34,7 +34,7 @@ def _tuned_losses(metrics: "pd.DataFrame") -> dict[int, dict[str, float]]:
 
 
 def loss_ratio(metrics: "pd.DataFrame") -> dict[int, Bounds]:
-    losses = _tuned_losses(metrics).items()
+    losses = tuned_losses(metrics).items()
     return {seed: Bounds.exact(loss["sgd"]) / Bounds.exact(loss["adam"]) for seed, loss in losses}
 
 
@@ -44,7 +44,7 @@ def share_closed(metrics: "pd.DataFrame") -> dict[int, Bounds]:
         seed: Bounds.exact(_log_ratio(loss["sgd"], loss["sign_descent"]) / gap)
         if 0 < (gap := _log_ratio(loss["sgd"], loss["adam"])) < math.inf
         else UNKNOWN
-        for seed, loss in _tuned_losses(metrics).items()
+        for seed, loss in tuned_losses(metrics).items()
     }
 
 

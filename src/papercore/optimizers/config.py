@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from papercore.data.folders import locate
+from papercore.data.own_code import OR_OWN, is_own, short_name
 from papercore.data.settings import Count, Number, Seed, Settings, Whole, bare, one_of
 from papercore.errors import UserError
 from papercore.optimizers import pretrained
@@ -30,6 +31,7 @@ MIN_NOISE_SAMPLES = 10  # for a tail index
 
 DatasetName = Annotated[str, one_of(*DATASETS)]
 OptimizerName = Annotated[str, one_of(*OPTIMIZERS)]
+AnyOptimizer = Annotated[OptimizerName, OR_OWN]
 Rate = Annotated[Number, Field(gt=0, le=1e30)]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]
 Size = Annotated[Whole, Field(ge=1, le=16_384)]
@@ -41,6 +43,7 @@ class OptimizerConfig(RunConfig):
     runner: ClassVar[str] = "papercore.optimizers.train:train"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder", "weights"})
     unmatched: ClassVar[frozenset[str]] = frozenset({"lr", "momentum", "beta2"})
+    code_keys: ClassVar[tuple[str, ...]] = ("optimizer",)
 
     study: Annotated[str, one_of("optimizers")] = "optimizers"
     dataset: DatasetName = "mnist"
@@ -66,7 +69,7 @@ class OptimizerConfig(RunConfig):
     weights: Annotated[str, AfterValidator(pretrained.checked_name)] | None = None
     doc_stride: Length | None = None
 
-    optimizer: OptimizerName = "sgd"
+    optimizer: AnyOptimizer = "sgd"
     lr: Rate = 0.1
     momentum: Fraction = 0.0  # Adam's first beta
     beta2: Fraction | None = None
@@ -97,6 +100,8 @@ class OptimizerConfig(RunConfig):
             raise ValueError("`optimizer`: leave out the +m, and set `momentum: 0.9`")
         if bare(given.get("optimizer")) == "adam":
             paper |= {"lr": 1e-3, "momentum": 0.9, "beta2": 0.999}
+        if is_own(given.get("optimizer")):
+            paper["lr"] = 1e-3
         if not given.get("part") and (folder := unpacked(name)):
             paper["data_folder"] = str(folder)
         paper["shuffle"] = dataset.kind != "text"
@@ -149,6 +154,14 @@ class OptimizerConfig(RunConfig):
     def length(self) -> int:
         return self.seq_len or 1
 
+    @property
+    def own_settings(self) -> dict[str, float]:
+        """What a user's optimiser is called with."""
+        return {"lr": self.lr} | ({"momentum": self.momentum} if self.momentum else {})
+
+    def continues_from(self) -> range:
+        return range(self.eval_interval, self.epochs, self.eval_interval)
+
     def micro_batches(self, size: int) -> list[int]:
         """The rows in each micro-batch of an epoch over `size` images, windows or tokens."""
         is_text = self.data_kind == "text"
@@ -181,7 +194,7 @@ class OptimizerConfig(RunConfig):
 
     def slug(self) -> str:
         batch = "full" if self.full_batch else f"b{self.batch_size * self.accumulate_steps}"
-        return f"{self.dataset}-{self.optimizer}{'_m' * bool(self.momentum)}-{batch}"
+        return f"{self.dataset}-{short_name(self.optimizer)}{'_m' * bool(self.momentum)}-{batch}"
 
     def data_id(self) -> str:
         weights = f" {pretrained.identity(self.weights)}" if self.weights else ""
@@ -190,6 +203,10 @@ class OptimizerConfig(RunConfig):
     def prepare(self, cache: Path) -> None:
         from papercore.optimizers.data import load_splits
 
+        if code := self.own_code.get("optimizer"):
+            from papercore.runs import own_optimizer
+
+            own_optimizer.check(code, **self.own_settings)
         if self.weights:
             pretrained.require_extra()
         training = load_splits(self)["train"]

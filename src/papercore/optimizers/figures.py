@@ -1,6 +1,7 @@
 """The figures of notebook 08. Each takes the metrics of its runs, and has a panel a problem."""
 
 import math
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,7 @@ LOOKS = {
     "rescaled_sign_descent": (style.SKY, "v"),
     "signum": (style.ORANGE, "P"),
 }
+OWN_LOOKS = [(style.PURPLE, "X"), ("#332288", "p"), ("#999933", "h"), ("#882255", "<")]
 HELD_OUT = {
     "images": ("valid_acc", "accuracy"),
     "text": ("valid_ppl", "perplexity"),
@@ -164,8 +166,13 @@ def _finding(chosen: list[Grid], when: str) -> str:
 
 def _look(run: Any) -> dict[str, Any]:
     """A colour and a marker for each optimiser. Without momentum it is dashed and hollow."""
-    colour, marker = LOOKS.get(run["optimizer"], (style.PURPLE, "X"))
-    dashes, face = ("-", colour) if run["momentum"] else ((0, (3, 1.5)), "white")
+    own = OWN_LOOKS[zlib.crc32(method_name(run).encode()) % len(OWN_LOOKS)]
+    colour, marker = LOOKS.get(run["optimizer"], own)
+    dashes, face = (
+        ("-", colour)
+        if run["momentum"] or run["optimizer"] not in LOOKS
+        else ((0, (3, 1.5)), "white")
+    )
     return {"color": colour, "marker": marker, "linestyle": dashes, "markerfacecolor": face}
 
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from papercore.data.own_code import short_name
 from papercore.optimizers.architectures import ARCHITECTURES
 from papercore.optimizers.datasets import DATASETS
 from papercore.runs.progress import counted
@@ -22,7 +23,7 @@ _PARTS = {"first2000": "the first 2,000 images", "dev": "the dev set, split by a
 
 
 def method_name(run: Any) -> str:
-    return NAMES.get(run["optimizer"], str(run["optimizer"])) + "+m" * bool(run["momentum"])
+    return NAMES.get(run["optimizer"], short_name(run["optimizer"])) + "+m" * bool(run["momentum"])
 
 
 def batch_name(run: Any) -> str:

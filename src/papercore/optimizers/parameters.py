@@ -12,6 +12,7 @@ from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
 from papercore.optimizers.config import (
     MIN_NOISE_SAMPLES,
     OPTIMIZERS,
+    AnyOptimizer,
     CountOrZero,
     DatasetName,
     NoiseConfig,
@@ -22,6 +23,7 @@ from papercore.optimizers.datasets import DATASETS
 from papercore.report.parameters import Seeds, StudyParameters, optional_keys
 
 MOMENTUM = 0.9
+USUAL_RATES = [1e-4, 3.2e-4, 1e-3, 3.2e-3, 1e-2, 3.2e-2, 1e-1]
 RECIPE_KEYS = tuple(
     k for k in OptimizerConfig.model_fields if k not in ("study", "dataset", "seed")
 )
@@ -50,6 +52,11 @@ class _ProblemRecipe(Recipe):
 class _Stage(_ProblemRecipe):
     stage: Annotated[str, one_of(*STAGES)]
     methods: Several[Method] = Field(default=[])
+
+
+class _Variant(Settings):
+    optimizer: AnyOptimizer
+    rates: Annotated[Several[Rate], Field(min_length=1)] = Field(default=USUAL_RATES)
 
 
 def _entry(schema: type[Settings]) -> AfterValidator:
@@ -118,6 +125,7 @@ class Parameters(_Parameters):
     """
 
     stages: Several[Annotated[dict[str, Any], _entry(_Stage)]] = Field(default=[])
+    variants: Several[Annotated[dict[str, Any], _entry(_Variant)]] = Field(default=[])
     families: Several[Annotated[str, one_of(*FAMILIES)]] = Field(default=list(FAMILIES))
     methods: Several[Method] = Field(default=[])  # none: all
     x_axis: Annotated[str, one_of("epoch", "step", "seconds")] = "epoch"
@@ -125,6 +133,11 @@ class Parameters(_Parameters):
     band: bool = True
     legend: bool = True
     _made: dict[object, list[OptimizerConfig]] = PrivateAttr(default_factory=dict)
+
+    @property
+    def own_grids(self) -> dict[str, list[float]]:
+        """The optimisers that `variants` adds to every stage, and their step sizes."""
+        return {v["optimizer"]: sorted(v.get("rates") or USUAL_RATES) for v in self.variants}
 
     def runs(
         self,
@@ -140,7 +153,8 @@ class Parameters(_Parameters):
             for stage in self._stages(problem)
             if stage["stage"] in stages
             for method, rates in self._grids(problem, stage).items()
-            if method in (wanted or [method]) and method in (self.methods or [method])
+            if method in (wanted or [method])
+            and method in [*(self.methods or [method]), *self.own_grids]
             for run in self._grid(problem, stage, method, rates)
         ]
 
@@ -178,7 +192,7 @@ class Parameters(_Parameters):
         for method in (methods := stage.get("methods") or usual) or ["any method"]:
             if method not in rates:
                 raise UserError(f"{problem}, stage {stage['stage']}: add `rates` for {method}")
-        return {method: sorted(rates[method]) for method in methods}
+        return {method: sorted(rates[method]) for method in methods} | self.own_grids
 
     def _grid(
         self, problem: str, stage: dict[str, Any], method: str, rates: list[float]
@@ -193,8 +207,8 @@ class Parameters(_Parameters):
     def _run(
         self, problem: str, stage: dict[str, Any], method: str, lr: float, seed: int
     ) -> OptimizerConfig:
-        optimizer, with_momentum, _ = method.partition("+m")
-        fixed = {"optimizer": optimizer, "momentum": MOMENTUM * bool(with_momentum), "lr": lr}
+        optimizer, with_momentum = method.removesuffix("+m"), method.endswith("+m")
+        fixed = {"optimizer": optimizer, "momentum": MOMENTUM * with_momentum, "lr": lr}
         if stage["stage"] in ("full", "no-dropout"):
             fixed["full_batch"] = True
         if stage["stage"] == "no-dropout":

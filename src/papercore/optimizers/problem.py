@@ -16,6 +16,7 @@ from papercore.optimizers.images import MEAN_AND_STD
 from papercore.optimizers.language import SmallTransformer, TransformerXL
 from papercore.optimizers.spans import SpanModel, Windows
 from papercore.optimizers.vision import LeNet5, ResNet
+from papercore.runs import own_optimizer
 from papercore.runs.run import seeded
 
 CPU_IMAGES, GPU_IMAGES = 256, 4096  # evaluated at once
@@ -122,6 +123,8 @@ def build_model(config: OptimizerConfig, words: int = 0) -> Classifier:
 
 def build_optimizer(config: OptimizerConfig, model: Classifier) -> torch.optim.Optimizer:
     parameters = list(model.parameters())
+    if code := config.own_code.get("optimizer"):
+        return own_optimizer.build(code, parameters, **config.own_settings)
     fused = not parameters[0].is_meta
     if config.optimizer == "adam":
         betas = (config.momentum, config.beta2 or 0.0)

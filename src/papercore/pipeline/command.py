@@ -10,9 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from papercore.data.files import read_json, require_writable
+from papercore.data.files import require_writable
 from papercore.pipeline.planning import Plan
 from papercore.pipeline.session import NO_TRAIN
+from papercore.report.results import Results, spread_of
 from papercore.runs.dispatch import Dispatch
 from papercore.runs.imported import ImportedStore
 from papercore.runs.progress import counted, say
@@ -104,6 +105,8 @@ def _execute(plan: Plan, abort: threading.Event) -> str | None:
 
 
 def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
+    from papercore.report.pages import write_index
+
     lines = []
     if missing:
         lines += [
@@ -115,9 +118,10 @@ def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
     for plan in plans:
         folders.setdefault(plan.session.folder, set()).update(plan.needs)
     for folder, ids in folders.items():
-        claims = read_json(folder / "claims.json") if (folder / "claims.json").exists() else []
-        for claim in (claim for claim in claims if claim["id"] in ids):
-            measured = f"measured {claim['measured']['text']}" if claim["measured"] else ""
-            lines.append(f"{claim['verdict']:13} {claim['id']:40} {measured}".rstrip())
-        lines.append(f"Results: {folder}")
+        for claim in (claim for claim in Results(folder).claims() if claim["id"] in ids):
+            measured = (
+                claim["measured"] and f"measured {claim['measured']['text']} ({spread_of(claim)})"
+            )
+            lines.append(f"{claim['verdict']:13} {claim['id']:40} {measured or ''}".rstrip())
+        lines += [f"Results: {folder}", f"Report: {write_index(folder)}"]
     return "\n".join(lines)

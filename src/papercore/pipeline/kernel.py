@@ -20,6 +20,7 @@ from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
 from papercore.data.files import write_text
+from papercore.report.pages import write_notebook
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -62,6 +63,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any]) -> str | Non
         output.get("data", {}).pop(WIDGET_VIEW, None)  # without its kernel it shows an error
     notebook.metadata.papermill.update(input_path=source.name, output_path=target.name)
     write_text(target, nbformat.writes(notebook))
+    write_notebook(target)
     return problem
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from papercore.data.files import read_json
-from papercore.data.folders import PACKAGE, checkout
+from papercore.data.folders import PACKAGE, project
 from papercore.data.settings import bare, read_settings
 from papercore.errors import UserError, suggest
 
 
 def project_root() -> Path:
     """The folder that holds notebooks/ and params/."""
-    return checkout() or PACKAGE
+    return project() or PACKAGE
 
 
 def find_profile(name: str) -> str:

@@ -1,16 +1,19 @@
 """What a notebook talks to: its checked parameters, its runs, and its results folder."""
 
 import ast
+import functools
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from papercore.data.files import require_writable
 from papercore.errors import UserError, suggest
-from papercore.pipeline import parameters
+from papercore.pipeline import origin, parameters
 from papercore.pipeline.notebooks import Notebook, find_profile
 from papercore.report.parameters import StudyParameters
+from papercore.report.results import Results
 from papercore.runs.config import Measurement, RunConfig
 from papercore.runs.imported import ImportedStore
 from papercore.runs.progress import counted, say
@@ -57,6 +60,7 @@ class Session:
         results = parameters.results_name(self.profile + "-imported" * self.imported, self.changed)
         self.folder = self.store.outputs / results
         self.needs: Needs = {}
+        self._note = functools.partial(Results(self.folder).note, notebook.name)
         self._aliases = aliases or {}
         self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
         self._verdicts: list[dict[str, Any]] = []
@@ -103,6 +107,8 @@ class Session:
             say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
         elif failures := train_missing(self.store, configs, device=self.values["device"]):
             raise UserError("\n".join(map(str, failures)))
+        given = {k: v for k, v in self.values.items() if k not in ("figures", "outputs", "device")}
+        self._note(parameters=origin.portable(given), **origin.origin(self.store, configs))
         return self.store.metrics(
             config for config in configs if not isinstance(config, Measurement)
         )
@@ -123,6 +129,7 @@ class Session:
         exhibit = make(results, *args, **kwargs)
         note = f" · {counted(len(missing), 'run')} missing" if missing else ""
         exhibit.save(self.figure_stem(id), f"{self.label} · {exhibit.scale}{note}")
+        self._note_figure(id, exhibit)
         exhibit.show(id, self.figure_stem(id))
 
     def judge(self, id: str, claim: "Claim") -> None:
@@ -133,6 +140,7 @@ class Session:
             complete = self.needs[id] and not self.store.missing(self.needs[id])
             verdict = claim.judge(id, self.results(id) if complete else None, self.label)
             record(self.folder / "claims.json", verdict)
+            self._note(claims={id: {"margin": claim.margin, "holds_if": claim.holds_if}})
             self._verdicts = [v for v in self._verdicts if v["id"] != id] + [verdict]
 
     def show_verdicts(self) -> None:
@@ -146,7 +154,15 @@ class Session:
             require_writable(next(f for f in (folder, *folder.parents) if os.path.lexists(f)))
 
     def figure_stem(self, id: str) -> Path:
-        return self.folder / "figures" / self.parameters.study / id
+        return self.folder / "figures" / self.parameters.study / re.sub(r"[^\w-]", "-", id)
+
+    def _note_figure(self, id: str, exhibit: "Exhibit") -> None:
+        from papercore.report.exhibits import save_csv
+
+        stem = self.figure_stem(id).relative_to(self.folder)
+        save_csv(self.folder / "settings" / stem.name, origin.settings_of(distinct(self.needs[id])))
+        files = {"file": stem.as_posix(), "settings": f"settings/{stem.name}.csv"}
+        self._note(figures={id: files | exhibit.about()})
 
     def _answers(self, id: str, name: str) -> bool:
         return any(_covers(name, known) for known in self._offered[id])

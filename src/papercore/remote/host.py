@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from papercore.data.folders import checkout
+from papercore.data.folders import checkout, project
 from papercore.errors import UserError
 
 SSH = ["ssh", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=15"]
@@ -34,7 +34,7 @@ class Host:
 
     def start(self, arguments: Sequence[str], extras: Iterable[str], data: Path | None) -> None:
         """Copy the checkout and any data, and start `run_all.sh` so that it outlives us."""
-        if not (root := checkout()):
+        if not (root := checkout()) or root != project():
             raise UserError("`papercore remote run` copies a checkout; run it from a clone")
         if data and not data.is_dir():
             raise UserError(f"--data-dir: {data} is not a folder on this machine; name one")

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,6 +58,13 @@ class Claim:
             "seeds": list(by_seed),
             "scale": profile if results is None else f"{profile} · {self.scale(results)}",
         }
+
+
+def about_an_idea(like: Claim, name: str, **changes: Any) -> Claim:
+    """A user's idea is held to the margin of one of the papers' claims."""
+    return replace(
+        like, id=f"own-{name.lower()}", published="nothing: it is your own idea", **changes
+    )
 
 
 def record(file: Path, verdict: dict[str, Any]) -> None:

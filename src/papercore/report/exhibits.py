@@ -2,6 +2,7 @@
 
 import html
 import io
+import re
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,12 +42,16 @@ class Plot:
         for kind, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
             with atomic(stem.with_suffix(f".{kind}")) as file:
                 figure.savefig(file, format=kind, metadata=metadata, bbox_inches=box)
-        _save_csv(stem, self.data)
+        save_csv(stem, self.data)
+
+    def about(self) -> dict[str, Any]:
+        """What the report needs, once it is saved."""
+        return {"finding": self.finding, "width": round(self._width * SCREEN_DPI)}
 
     def show(self, id: str, stem: Path) -> None:
         from IPython.display import Image, display
 
-        width = round(self._width * SCREEN_DPI)
+        width = self.about()["width"]
         display(Image(stem.with_suffix(".png").read_bytes(), width=width, alt=f"Figure {id}"))
         _show_text(id, self.finding)
 
@@ -66,7 +71,13 @@ class Table:
         body = latex.getvalue().replace("≥", r"$\geq$").replace("≤", r"$\leq$")
         note = " ".join(caption.split())
         write_text(stem.with_suffix(".tex"), f"% {note}\n" + body.replace("∞", r"$\infty$"))
-        _save_csv(stem, self.data)
+        save_csv(stem, self.data)
+
+    def about(self) -> dict[str, Any]:
+        head = [self.headers.get(name, str(name)) for name in self.data.columns]
+        rows = self.data.astype(object).to_numpy()
+        cells = [["–" if pd.isna(cell) else _cell(cell) for cell in row] for row in rows]
+        return {"finding": self.finding, "scale": self.scale, "cells": [head, *cells]}
 
     def show(self, id: str, stem: Path) -> None:
         from IPython.display import display
@@ -90,8 +101,22 @@ def _cell(value: object) -> str:
     return str(value)
 
 
-def _save_csv(stem: Path, data: pd.DataFrame) -> None:
+def save_csv(stem: Path, data: pd.DataFrame) -> None:
+    words = [name for name in data.columns if data[name].dtype.kind == "O"]
+    data = data.assign(
+        **{name: data[name].map(_as_text) for name in words if _has_formula(data[name])}
+    )
     write_text(stem.with_suffix(".csv"), data.to_csv(index=False))
+
+
+def _has_formula(column: "pd.Series[Any]") -> bool:
+    return any(_as_text(value) != value for value in column.dropna().unique())
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would evaluate a cell that starts like a formula."""
+    risky = isinstance(cell, str) and re.match(r"\s*[=@]|\s*[+-](?![\d.e+ to-]+$)", cell)
+    return f"'{cell}" if risky else cell
 
 
 def _show_text(id: str, text: str) -> None:

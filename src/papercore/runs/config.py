@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from papercore.data.own_code import OwnCode
 from papercore.data.settings import Settings
 from papercore.errors import UserError
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from papercore.runs.store import Store
 
 FORMAT_VERSION = 1
-BOOKKEEPING = ("format_version", "revision", "data_id")  # what config.json adds to the settings
+BOOKKEEPING = ("format_version", "revision", "data_id", "code_id", "imported")  # in config.json
 
 
 def digest(value: Any) -> str:
@@ -34,6 +35,7 @@ class RunConfig(Settings):
     runner: ClassVar[str]  # "module:function", called in a worker with the config and a `Run`
     paths: ClassVar[frozenset[str]] = frozenset()  # fields that say where, not what
     unmatched: ClassVar[frozenset[str]] = frozenset()  # fields that imported files do not name
+    code_keys: ClassVar[tuple[str, ...]] = ()  # fields that may name a user's code
 
     study: str
 
@@ -64,6 +66,10 @@ class RunConfig(Settings):
     def metrics_bytes(self) -> float:
         return 50_000
 
+    def continues_from(self) -> range:
+        """The `epochs` of the shorter runs that end exactly where this one passes."""
+        return range(0)
+
     def parents(self) -> tuple["RunConfig", ...]:
         """The runs that must finish before this one starts."""
         return ()
@@ -85,16 +91,35 @@ class RunConfig(Settings):
         return self.parse({**self.model_dump(), **(update or {})})
 
     @cached_property
+    def own_code(self) -> dict[str, OwnCode]:
+        """The fields that name something in a user's file."""
+        named = {key: OwnCode.named(getattr(self, key)) for key in self.code_keys}
+        return {key: code for key, code in named.items() if code}
+
+    @cached_property
     def record(self) -> dict[str, Any]:
         """The content of config.json."""
-        extra = zip(BOOKKEEPING, (FORMAT_VERSION, self.revision, self.data_id()), strict=True)
-        return self.model_dump(mode="json", exclude_none=True) | dict(extra)
+        record = self.model_dump(mode="json", exclude_none=True) | self.located()
+        record |= {"format_version": FORMAT_VERSION, "revision": self.revision}
+        code = {key: code.identity() for key, code in self.own_code.items()}
+        return record | {"data_id": self.data_id()} | ({"code_id": code} if code else {})
+
+    def located(self) -> dict[str, Any]:
+        """The full paths of a user's files. They are not hashed: the files' content is."""
+        return {key: str(code) for key, code in self.own_code.items()}
 
     @cached_property
     def id(self) -> str:
-        unhashed = self.paths | {"format_version", "parent"}  # a parent is hashed as `data_id`
-        hashed = {key: value for key, value in self.record.items() if key not in unhashed}
-        return f"{self.slug()}-{digest(hashed)[:12]}"
+        return self.id_with()
+
+    def id_with(self, **changes: Any) -> str:
+        """The id of a run that differs from this one in fields that nothing else depends on."""
+        hashed = {key: value for key, value in self.record.items() if key not in self._unhashed}
+        return f"{self.slug()}-{digest(hashed | changes)[:12]}"
+
+    @cached_property
+    def _unhashed(self) -> set[str]:
+        return {*self.paths, *self.located(), "format_version", "parent"}  # that is `data_id`
 
     @cached_property
     def imported_id(self) -> str:
@@ -116,6 +141,9 @@ class Measurement(RunConfig):
 
     def data_id(self) -> str:
         return self.parent.id
+
+    def located(self) -> dict[str, Any]:
+        return {"parent": self.parent.model_dump(exclude_none=True) | self.parent.located()}
 
     def memory_bytes(self) -> float:
         return self.parent.memory_bytes()

@@ -12,13 +12,15 @@ from pathlib import Path
 
 import torch
 
-from papercore.data.files import PARTIAL, write_json
+from papercore.data.files import PARTIAL, atomic, write_json
 from papercore.errors import UserError
 from papercore.runs import provenance
 from papercore.runs.config import RunConfig
 from papercore.runs.folder import DISK_FULL, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
 from papercore.runs.run import DivergedError, Run, StoppedError
+
+MAX_SHORTER = 20_000  # lengths to look for
 
 
 def execute(
@@ -32,7 +34,7 @@ def execute(
     try:
         with attempt(config, folder, device, stop, on_progress) as run:
             if run:
-                with _output_to(folder.log):
+                with _output_to(folder.log), _own_code(config, folder):
                     pkgutil.resolve_name(config.runner)(config, run)
     except LeaseLostError:
         return "running", ""
@@ -62,6 +64,9 @@ def attempt(
             leftover.unlink(missing_ok=True)
         write_json(folder.path / "config.json", config.record)
         run = Run(folder, torch.device(device), lease, stop or threading.Event(), on_progress)
+        run.shorter = (
+            config.id_with(epochs=n) for n in config.continues_from()[:MAX_SHORTER][::-1]
+        )
         status, reason = "done", ""
         try:
             provenance.record_attempt(folder.path, run.device)
@@ -78,6 +83,20 @@ def attempt(
         run.flush()
         provenance.record_finish(folder.path, run.seconds)
         folder.set_outcome(status, reason)
+
+
+@contextlib.contextmanager
+def _own_code(config: RunConfig, folder: RunFolder) -> Iterator[None]:
+    """Keep a copy of a user's code with the run, and report its errors at its own lines."""
+    with contextlib.ExitStack() as stack:
+        for each in (config, *config.parents()):
+            for key, code in each.own_code.items():
+                if code.identity() != each.record["code_id"][key]:
+                    raise UserError(f"{code.file} was edited while this run waited; start again")
+                with atomic(folder.own_code(key)) as copy:
+                    copy.write(code.source())
+                stack.enter_context(code.blamed())
+        yield
 
 
 def is_out_of_memory(error: BaseException) -> bool:

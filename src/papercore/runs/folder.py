@@ -36,6 +36,9 @@ class RunFolder:
     def checkpoint(self, name: str) -> Path:
         return self.path / "checkpoints" / f"{name}.pt"
 
+    def own_code(self, key: str) -> Path:
+        return self.path / f"own_{key}.py"
+
     def record(self) -> dict[str, Any]:
         """The content of config.json."""
         file = self.path / "config.json"

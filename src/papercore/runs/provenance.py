@@ -24,6 +24,12 @@ def record_attempt(folder: Path, device: torch.device) -> None:
     write_json(file, _software() | attempt | {"earlier": earlier})
 
 
+def record_inheritance(folder: Path, shorter: Path) -> None:
+    """The attempts of the run that this one carries on from are its earlier ones too."""
+    ours, theirs = (read_json(path / "provenance.json") for path in (folder, shorter))
+    write_json(folder / "provenance.json", ours | {"earlier": [*theirs.pop("earlier"), theirs]})
+
+
 def record_finish(folder: Path, seconds: float) -> None:
     file = folder / "provenance.json"
     write_json(file, read_json(file) | {"finished": _now(), "seconds": round(seconds, 3)})

@@ -71,6 +71,19 @@ def prepared(store: Store, configs: Sequence[RunConfig]) -> list[RunConfig]:
     return missing
 
 
+def _prerequisites(configs: Sequence[RunConfig]) -> dict[str, list[str]]:
+    after = {config.id: [parent.id for parent in config.parents()] for config in configs}
+    families: dict[str, list[RunConfig]] = {}
+    for config in (config for config in configs if "epochs" in config.record):
+        families.setdefault(config.id_with(epochs=None), []).append(config)
+    for family in families.values():
+        for config in family:
+            after[config.id] += [
+                c.id for c in family if c.record["epochs"] in config.continues_from()
+            ]
+    return after
+
+
 class _Worker:
     """The queue's end of a worker process."""
 
@@ -116,6 +129,7 @@ class _Queue:
         self.idle: list[_Worker] = []
         self.busy: dict[_Worker, RunConfig] = {}
         self.failures: list[Failure] = []
+        self.after = _prerequisites(configs)
         self.killed: set[str] = set()
         self.progress = Progress(configs)
 
@@ -156,9 +170,9 @@ class _Queue:
                 worker.connection.send((config, self.store.folder(config), worker.slot.device))
 
     def _next_ready(self) -> RunConfig | None:
-        """The first waiting run whose parents have finished."""
+        """The first waiting run whose parents have finished, and any that it carries on from."""
         for index, config in enumerate(self.waiting):
-            if not any(parent.id in self.unfinished for parent in config.parents()):
+            if self.unfinished.isdisjoint(self.after[config.id]):
                 del self.waiting[index]
                 return config
         return None

@@ -5,13 +5,14 @@ import json
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from papercore.data.files import atomic, finite, write_json, write_text
 from papercore.errors import UserError
+from papercore.runs import provenance
 from papercore.runs.config import RunConfig
 from papercore.runs.folder import RunFolder
 from papercore.runs.lease import Lease
@@ -58,6 +59,7 @@ class Run:
         self.folder, self.device = folder, device
         self.store = Store(folder.path.parents[1])
         self._lease, self._stop, self._on_progress = lease, stop, on_progress
+        self.shorter: Iterable[str] = ()  # the ids of runs that this one may carry on from
         self._lines: list[str] = []
         self._started = time.monotonic()
 
@@ -142,7 +144,8 @@ class Run:
         self.keep("state", position | {"parts": saved})
 
     def _restore(self, parts: dict[str, Any]) -> int:
-        state = self._newest_state() or {"step": 0, "seconds": 0.0, "metrics": "", "parts": {}}
+        state = self._newest_state() or self._end_of_a_shorter_run()
+        state = state or {"step": 0, "seconds": 0.0, "metrics": "", "parts": {}}
         for name, saved in state["parts"].items():
             part = parts[name]
             (part.update if isinstance(part, dict) else part.load_state_dict)(saved)
@@ -151,6 +154,19 @@ class Run:
         self.flush()
         self._say(f"starting at step {state['step']} on {self.device}")
         return int(state["step"])
+
+    def _end_of_a_shorter_run(self) -> Any:
+        """Its last state. The weights that it kept on the way become this run's too."""
+        for other in (RunFolder(self.store.path / id) for id in self.shorter):
+            if other.outcome().get("status") == "done":
+                with contextlib.suppress(UserError):  # it was pulled or exported without weights
+                    state = other.load("state")
+                    for file in other.checkpoint("state").parent.glob("epoch-*.pt"):
+                        self.keep(file.stem, other.load(file.stem))
+                    self._say(f"carrying on from {other.path.name}")
+                    provenance.record_inheritance(self.folder.path, other.path)
+                    return state
+        return None
 
     def _newest_state(self) -> Any:
         for name in ("state", "state-previous"):

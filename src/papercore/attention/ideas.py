@@ -1,0 +1,44 @@
+"""Where a user's own masks, optimisers and data sets enter the figures and the verdicts."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from papercore.attention import own_data
+from papercore.attention.claims import TOPK_LEARNS_FASTER
+from papercore.attention.config import AttentionConfig
+from papercore.attention.parameters import Parameters
+from papercore.data.own_code import short_name
+from papercore.report.claims import Claim, about_an_idea
+
+
+def own_figures(tasks: Sequence[str]) -> dict[str, tuple[str, str, str]]:
+    """For each file among `tasks`: the stem of its compact figures' ids, and its extended ones."""
+    figures: dict[str, tuple[str, str, str]] = {}
+    for task in filter(own_data.is_own, tasks):
+        stem = "own-" + re.sub(r"[^a-z0-9]+", "-", own_data.name_of(task).lower()).strip("-")
+        stem += f"{len(figures) + 1}" * any(ids[0] == f"{stem}-" for ids in figures.values())
+        figures[task] = (f"{stem}-", f"{stem}-loss", f"{stem}-accuracy")
+    return figures
+
+
+def idea_claims(parameters: Parameters) -> dict[str, tuple[Claim, list[AttentionConfig]]]:
+    """Each idea's speed-up over full attention, by the rule of the paper's own claim."""
+    claims: dict[str, tuple[Claim, list[AttentionConfig]]] = {}
+    for task in parameters.tasks:
+        runs = parameters.runs(task)
+        count = len(runs) // len(parameters.seeds)
+        variants = [runs[index::count] for index in range(count)]
+        baseline = next((v for v in variants if v[0].mask == "full" and not v[0].own_code), None)
+        for variant in (v for v in variants if v[0].own_code):
+            name = "+".join(short_name(str(code)) for code in variant[0].own_code.values())
+            claim = about_an_idea(
+                TOPK_LEARNS_FASTER,
+                name,
+                statement=f"{name} learns in fewer epochs than the paper's full attention.",
+                effect=f"Epochs to 95% training accuracy, full ÷ {name},",
+            )
+            while (id := claim.id_for(task, parameters.tasks)) in claims:  # other settings of it
+                claim = replace(claim, id=f"{claim.id}+")
+            claims[id] = claim, baseline + variant if baseline else []
+    return claims

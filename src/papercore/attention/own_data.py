@@ -1,0 +1,95 @@
+"""A user's own labelled sequences: a CSV or TSV file with the columns `sequence` and `label`."""
+
+import functools
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import WrapValidator
+
+from papercore.attention.tasks import Ids
+from papercore.data.files import version_of
+from papercore.data.folders import locate_own
+from papercore.data.tables import read_rows
+from papercore.errors import UserError
+
+MAX_TOKENS, MAX_LENGTH, MAX_SYMBOLS, MAX_CLASSES = 50_000_000, 10_000, 100_000, 1000
+MIN_ROWS, HELD_OUT = 10, 5  # one row in five
+
+
+@dataclass(frozen=True)
+class Sequences:
+    symbols: list[str]
+    classes: list[str]
+    rows: list[list[int]]  # shuffled, the same way for every seed
+    labels: list[int]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The settings under which the file is used whole."""
+        held_out = len(self.rows) // HELD_OUT
+        longest = max(2, *map(len, self.rows))
+        return {"n_train": len(self.rows) - held_out, "n_valid": held_out, "seq_len": longest}
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """A hash of what was read, however the file spells it."""
+        content = json.dumps([self.symbols, self.classes, self.rows, self.labels])
+        return "sha256:" + hashlib.sha256(content.encode()).hexdigest()
+
+    def padded(self, count: int, length: int) -> tuple[Ids, Ids]:
+        tokens = np.full((count, length), len(self.symbols))
+        for row, sequence in zip(tokens, self.rows, strict=False):
+            row[: len(sequence)] = sequence
+        return tokens, np.array(self.labels[:count])
+
+
+def is_own(task: object) -> bool:
+    return isinstance(task, str) and bool(re.search(r"\.(csv|tsv)(\.gz)?$", task.strip().lower()))
+
+
+OR_FILE = WrapValidator(lambda value, known: value.strip() if is_own(value) else known(value))
+
+
+def name_of(task: str) -> str:
+    return Path(task).name.partition(".")[0]
+
+
+def read(task: str) -> Sequences:
+    path = locate_own(task.strip())
+    if not path.is_file():
+        raise UserError(f"{path} is missing; name your file from the current folder")
+    return _read(path, version_of(path))
+
+
+@functools.lru_cache(maxsize=4)
+def _read(path: Path, _version: Any) -> Sequences:
+    texts, labels, total = [], [], 0
+    for line, (text, label) in read_rows(path, ["sequence", "label"]):
+        if not (text and label):
+            raise UserError(
+                f"{path}, line {line}: `{'label' if text else 'sequence'}` is empty; fill it"
+            )
+        if (total := total + len(text)) > MAX_TOKENS:
+            raise UserError(f"{path} holds over {MAX_TOKENS:,} characters; use a part of it")
+        texts.append(text)
+        labels.append(label)
+    in_words = any(len(text.split()) > 1 for text in texts)
+    sequences = [text.split() if in_words else list(text) for text in texts]
+    symbols, classes = sorted({s for row in sequences for s in row}), sorted(set(labels))
+    for found, least, most, what in [
+        (len(texts), MIN_ROWS, MAX_TOKENS, "rows"),
+        (len(classes), 2, MAX_CLASSES, "distinct labels"),
+        (len(symbols), 1, MAX_SYMBOLS, "distinct tokens"),
+        (max(map(len, sequences), default=1), 1, MAX_LENGTH, "tokens in its longest sequence"),
+    ]:
+        if not least <= found <= most:
+            raise UserError(f"{path} has {found:,} {what}; give it from {least} to {most:,}")
+    ids, numbers = ({name: i for i, name in enumerate(names)} for names in (symbols, classes))
+    order = np.random.RandomState(0).permutation(len(texts))
+    rows = [[ids[symbol] for symbol in sequences[i]] for i in order]
+    return Sequences(symbols, classes, rows, [numbers[labels[i]] for i in order])

@@ -1,0 +1,66 @@
+"""What a notebook's runs were made from, for the report and for `papercore compare`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from papercore.data.files import read_json
+from papercore.runs.config import Measurement, RunConfig
+from papercore.runs.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def origin(store: Store, configs: Sequence[RunConfig]) -> dict[str, dict[str, list[str]]]:
+    """Every value that the finished runs have for their data, code and hardware."""
+    found: dict[str, dict[str, set[str]]] = {"data": {}, "code": {}, "hardware": {}}
+
+    def add(section: str, **values: object) -> None:
+        for key, value in values.items():
+            found[section].setdefault(key, set()).add(str(value))
+
+    for config in configs:
+        if not (folder := store.folder(config)).is_finished():
+            continue
+        if not isinstance(config, Measurement):
+            add("data", **{config.slug().partition("-")[0]: config.record["data_id"]})
+        add("code", **{code.name: code.identity()[:19] for code in config.own_code.values()})
+        file = folder.path / "provenance.json"
+        last = read_json(file) if file.exists() else None
+        for attempt in [*last["earlier"], last] if last else []:
+            changes = " with uncommitted changes" * bool(attempt["uncommitted_changes"])
+            add(
+                "code",
+                commit=f"{attempt['commit'] or 'unknown':.12}{changes}",
+                **attempt["versions"],
+            )
+            add("hardware", **{key: attempt[key] for key in ("device", "hardware", "platform")})
+    return {name: {key: sorted(v) for key, v in section.items()} for name, section in found.items()}
+
+
+def settings_of(configs: Sequence[RunConfig]) -> "pd.DataFrame":
+    """A row for each run. A measurement's has its parent's settings too."""
+    import pandas as pd
+
+    rows: list[dict[str, Any]] = []
+    for config in configs:
+        own = config.model_dump(exclude_none=True)
+        settings = own.pop("parent", {}) | own
+        rows.append({"run": config.id} | {key: _portable(v) for key, v in settings.items()})
+    return pd.DataFrame(rows, dtype=object)
+
+
+def portable(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: _portable(value) for key, value in values.items()}
+
+
+def _portable(value: Any) -> Any:
+    """A report is sent to others, so it names a file without its folder."""
+    if isinstance(value, list):
+        return [_portable(item) for item in value]
+    if isinstance(value, dict):
+        return portable(value)
+    if isinstance(value, str):
+        return Path(value).name if Path(value).is_absolute() else value
+    return value if value is None or isinstance(value, int | float) else repr(value)

@@ -1,0 +1,86 @@
+"""`--sweep`: the points, and each claim's effect against the swept values."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from papercore.data.settings import parse_value
+from papercore.errors import UserError
+from papercore.pipeline.planning import Plan
+from papercore.report.results import Results
+from papercore.runs.config import digest
+
+MAX_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class Point:
+    values: dict[str, Any]  # by the key as it was typed
+    plans: list[Plan]
+
+
+def plan_points(sweeps: Sequence[str], plan: Callable[[list[str]], list[Plan]]) -> list[Point]:
+    """Every combination. `plan` takes a point as texts for `--set`."""
+    axes: dict[str, list[Any]] = {}
+    for text in sweeps:
+        key, _, values = (part.strip() for part in text.partition("="))
+        if not (key and values) or key.lower() in axes:
+            raise UserError(f"--sweep {text:.60}: give each key once, as in --sweep lr=0.1,0.3")
+        if key.lower().rpartition(".")[2] in ("outputs", "device", "source", "figures", "profile"):
+            raise UserError(f"--sweep {key}: that changes no run; give it one value")
+        listed = parse_value(f"[{values}]", source=f"--sweep {key}")
+        axes[key.lower()] = [None if value == "None" else value for value in listed]
+    if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
+        raise UserError(f"--sweep: that is {count:,} points; use at most {MAX_POINTS:,}")
+    points = []
+    for combination in itertools.product(*axes.values()):
+        values = dict(zip(axes, combination, strict=True))
+        sets = [f"{key}={json.dumps(value, default=str)}" for key, value in values.items()]
+        try:
+            points.append(Point(values, plan(sets)))
+        except UserError as error:
+            raise UserError(f"at {' '.join(sets)}: {error}" if sets else str(error)) from None
+    return points
+
+
+def distinct_plans(points: Sequence[Point]) -> list[Plan]:
+    """A notebook that lacks a swept parameter is the same at several points."""
+    every = (plan for point in points for plan in point.plans)
+    return list({(plan.notebook, plan.session.folder): plan for plan in every}.values())
+
+
+def summarise(points: Sequence[Point]) -> str:
+    """Write the sweep's table and figure. Returns what to tell the user."""
+    from papercore.report import sweep
+
+    keys, session = list(points[0].values), points[0].plans[0].session
+    rows = [
+        {key: _as_text(value) for key, value in point.values.items()} | claim
+        for point in points
+        for plan in point.plans
+        if any(key.rpartition(".")[2] in plan.notebook.defaults for key in keys)
+        for claim in Results(plan.session.folder).claims()
+        if claim["id"] in plan.needs and claim["per_seed"]
+    ]
+    if not rows:
+        return "The sweep has no claim to tabulate; each point's figures are in its own folder."
+    folders = [[plan.session.folder.name for plan in point.plans] for point in points]
+    words = "-".join(key.rpartition(".")[2] for key in keys)[:40]
+    folder: Path = session.store.outputs / f"{session.profile}-sweep-{words}-{digest(folders)[:6]}"
+    table, caption = (
+        sweep.table(rows, keys),
+        f"{session.profile} profile, a sweep over {', '.join(keys)}",
+    )
+    table.save(folder / "sweep-table", caption)
+    plot = sweep.figure(rows, keys)
+    plot.save(folder / "sweep", f"{caption} · {plot.scale}")
+    shown = table.data[[*keys, "claim", "verdict", "effect", "spread"]].to_string(index=False)
+    return f"\n{shown}\nSweep: {folder / 'sweep.png'}"
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str)

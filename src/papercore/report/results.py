@@ -1,0 +1,84 @@
+"""A results folder: claims.json, and what each notebook noted in about/<notebook>.json."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from papercore.data.files import read_json, write_json
+from papercore.errors import UserError
+from papercore.report.statistics import Bounds, span
+
+SECTIONS = ("parameters", "data", "code", "hardware", "figures", "claims")
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+
+    def note(self, notebook: str, **sections: Mapping[str, Any]) -> None:
+        """Add to what is known of a notebook. `--figure` makes only a part at a time."""
+        file = self.folder / "about" / f"{notebook}.json"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".claims.lock"):
+            known = read_json(file) if file.exists() else {}
+            write_json(file, {s: known.get(s, {}) | dict(sections.get(s, {})) for s in SECTIONS})
+
+    def notebooks(self) -> dict[str, dict[str, Any]]:
+        notes = {file.stem: read_json(file) for file in sorted(self.folder.glob("about/*.json"))}
+        for name, note in notes.items():
+            if not (
+                isinstance(note, dict) and all(isinstance(note.get(s), dict) for s in SECTIONS)
+            ):
+                raise UserError(
+                    f"{self.folder}/about/{name}.json is damaged: run that notebook again"
+                )
+        return notes
+
+    def claims(self) -> list[dict[str, Any]]:
+        """In the notebooks' order, each with its `notebook`, `margin` and `folder` where known."""
+        file = self.folder / "claims.json"
+        noted = {
+            id: about | {"notebook": name}
+            for name, note in self.notebooks().items()
+            for id, about in note["claims"].items()
+        }
+        try:
+            claims = {c["id"]: c for c in (read_json(file) if file.exists() else [])}
+            for claim in claims.values():
+                if claim["verdict"] != "not run":
+                    span([median_of(claim), *effects_of(claim)])  # raises if a field is amiss
+        except (LookupError, TypeError, ValueError):
+            raise UserError(f"{file} is not a list of claims: run the notebooks again") from None
+        ids = [id for id in dict.fromkeys([*noted, *claims]) if id in claims]
+        return [claims[id] | noted.get(id, {}) | {"folder": self.folder.name} for id in ids]
+
+
+def effects_of(claim: Mapping[str, Any]) -> list[Bounds]:
+    return [_bounds(effect) for effect in claim["per_seed"]]
+
+
+def median_of(claim: Mapping[str, Any]) -> Bounds:
+    return _bounds(claim["measured"])
+
+
+def spread_of(claim: Mapping[str, Any]) -> str:
+    """From the lowest seed to the highest."""
+    effects = sorted(effects_of(claim), key=lambda effect: (effect.low, effect.high))
+    if len(effects) < 2:
+        return "one seed" * len(effects)
+    return (
+        str(span(effects))
+        if all(e.low == e.high for e in effects)
+        else ", ".join(map(str, effects))
+    )
+
+
+def _bounds(effect: Mapping[str, Any]) -> Bounds:
+    infinite = -math.inf if str(effect["text"]).startswith("-") else math.inf
+    return Bounds(
+        *(infinite if effect[end] is None else float(effect[end]) for end in ("low", "high"))
+    )

@@ -1,0 +1,72 @@
+"""Each claim's effect against the values of a sweep. A row is a claim and its point's values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from papercore.report import layout, style
+from papercore.report.exhibits import Plot, Table
+from papercore.report.results import effects_of, spread_of
+from papercore.report.statistics import Bounds, span
+
+Row = dict[str, Any]
+
+
+def table(rows: Sequence[Row], keys: Sequence[str]) -> Table:
+    data = pd.DataFrame(
+        {key: row[key] for key in keys}
+        | {"claim": row["id"], "verdict": row["verdict"], "effect": row["measured"]["text"]}
+        | {"spread": spread_of(row), "median": row["measured"]["value"]}
+        | {"low": span(effects_of(row)).low, "high": span(effects_of(row)).high}
+        | {"seeds": len(row["seeds"]), "results": row["folder"]}
+        for row in sorted(rows, key=lambda row: row["id"])
+    )
+    return Table(data, "")
+
+
+@style.style()
+def figure(rows: Sequence[Row], keys: Sequence[str]) -> Plot:
+    """The first key runs along the axis, and each combination of the others is a line."""
+    claims = list(dict.fromkeys(row["id"] for row in rows))
+    places = list(dict.fromkeys(row[keys[0]] for row in rows))
+    lines = list(dict.fromkeys(_line(row, keys) for row in rows))
+    drawn, panels = layout.panels(
+        len(claims), columns=3, size=(2.5, 1.9), shared=False, xlabel=keys[0], ylabel="Effect"
+    )
+    points = []
+    for axes, claim in zip(panels, claims, strict=True):
+        own = [row for row in rows if row["id"] == claim]
+        for index, line in enumerate(lines):
+            colour, medians = style.CYCLE[index % len(style.CYCLE)], []
+            shift = 0.3 * ((index + 0.5) / len(lines) - 0.5)
+            for row in (row for row in own if _line(row, keys) == line):
+                x = places.index(row[keys[0]]) + shift
+                medians.append((x, row["measured"]["value"]))
+                for seed, effect in zip(row["seeds"], effects_of(row), strict=True):
+                    axes.plot(x, *_mark(effect), color=colour, alpha=0.55)
+                    about = {key: row[key] for key in keys} | {"claim": claim, "seed": seed}
+                    points.append(about | {"low": effect.low, "high": effect.high})
+            xy = pd.DataFrame(medians, columns=["x", "y"], dtype=float)
+            look: dict[str, Any] = {"color": colour, "linestyle": ("-", "--", ":")[index // 6 % 3]}
+            axes.plot(xy["x"], xy["y"], marker="_", markersize=10, label=line or "median", **look)
+        if "margin" in own[0]:
+            axes.axhline(own[0]["margin"], color=style.GREY, linestyle=":", label="margin")
+        every = -(-len(places) // 8)
+        labels = [f"{place:.12}" for place in places[::every]]
+        axes.set_xticks(range(0, len(places), every), labels, parse_math=False)
+        axes.set_xlim(-0.5, len(places) - 0.5)
+        axes.set_title(claim, parse_math=False)
+    layout.legend(drawn, panels)
+    scale = "a dot for each seed; a triangle is a bound, and points to where the value lies"
+    return Plot(drawn, pd.DataFrame(points), scale)
+
+
+def _line(row: Row, keys: Sequence[str]) -> str:
+    return ", ".join(f"{key} {row[key]:.30}" for key in keys[1:])
+
+
+def _mark(effect: Bounds) -> tuple[float, str]:
+    if effect.low == effect.high:
+        return effect.low, "o"
+    return (effect.low, "^") if effect.low else (effect.high, "v")

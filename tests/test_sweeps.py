@@ -1,0 +1,129 @@
+"""Sweeps, the report and `papercore compare`."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+from helpers import papercore
+
+from papercore import UserError
+from papercore.attention import TOPK_LEARNS_FASTER
+from papercore.cli import options
+from papercore.data.files import write_json
+from papercore.report.claims import about_an_idea
+from papercore.report.compare import compare
+from papercore.report.exhibits import Table
+from papercore.report.pages import write_index
+from papercore.report.results import Results
+from papercore.report.statistics import Bounds
+
+CLAIM = ["run", "01", "--profile", "smoke", "--figure", "topk-learns-faster"]
+
+
+def points(*sweeps):
+    return options.points(["01"], "quick", [], [], list(sweeps))
+
+
+def test_sweeps_cross():
+    found = points("lr=0.1,1e-3", "seeds=[1,2],[3]")
+    assert [(p.plans[0].configs[0].lr, len(p.plans[0].configs)) for p in found] == [
+        *[(0.1, 12), (0.1, 6), (0.001, 12), (0.001, 6)]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sweeps", "message"),
+    [
+        (["nlayers=1,2"], "did you mean `n_layers`"),
+        (["lr=0.1,-1"], "at lr=-1: .*should be greater"),
+        (
+            [f"{key}={str(list(range(2, 13)))[1:-1]}" for key in ("lr", "d_model", "epochs")],
+            "1,331",
+        ),
+        (["lr"], "as in --sweep lr=0.1,0.3"),
+    ],
+)
+def test_bad_sweeps_fail_while_planning(sweeps, message):
+    with pytest.raises(UserError, match=message):
+        points(*sweeps)
+
+
+@pytest.mark.slow
+def test_a_two_by_two_sweep_trains_each_distinct_run_once(store):
+    result = papercore(*CLAIM, "--sweep", "lr=0.1,0.2", "--sweep", "band=true,false")
+    assert [folder.log.read_text().count("starting at") for folder in store.folders()] == [1] * 4
+    assert len(list(store.outputs.glob("smoke-*/notebooks/01_learning_curves.ipynb"))) == 4
+    (folder,) = store.outputs.glob("smoke-sweep-lr-band-*")
+    table = pd.read_csv(folder / "sweep-table.csv")
+    assert table[["lr", "band"]].to_numpy().tolist() == [[a, b] for a in (0.1, 0.2) for b in (1, 0)]
+    assert result.stdout.split()[-1] == str(folder / "sweep.png")
+    compared = papercore(
+        "compare", *(store.outputs / name for name in table["results"][::2])
+    ).stdout
+    assert "lr: 0.1 in A, 0.2 in B" in compared
+    assert "Hardware: the same" in compared
+
+
+@pytest.mark.slow
+def test_eight_notebooks_started_together_five_times_over(store):
+    def run(number):
+        return papercore(*CLAIM, "--set", f"mask_size={5 + number}", "--no-train", "--jobs", "1")
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(5):
+            assert all("Report:" in result.stdout for result in pool.map(run, range(8)))
+    assert len(list(store.outputs.glob("smoke*/notebooks/*.html"))) == 8
+
+
+def results(folder, effects, name="x", **notes):
+    by_seed = {
+        seed: Bounds(*e) if isinstance(e, tuple) else Bounds.exact(e)
+        for seed, e in enumerate(effects)
+    }
+    claim = about_an_idea(TOPK_LEARNS_FASTER, name, measure=lambda _: by_seed, scale=str)
+    write_json(folder / "claims.json", [claim.judge(claim.id, name, "quick")])
+    Results(folder).note(
+        "01_a", claims={claim.id: {"margin": 1.5, "holds_if": "at least"}}, **notes
+    )
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("other", "said"),
+    [
+        ([2, 3, 4], "verdicts agree; the effects are identical"),
+        (
+            [3, 4, 5],
+            "verdicts agree; the effects differ by 1, no more than the spread over seeds, 2",
+        ),
+        ([0.1, 0.2, 0.3], "verdicts differ; the effects differ by 2.8, more than"),
+        ([(2, float("inf"))] * 3, "only bounds, which leave their difference open"),
+        ([9], "one seed gives no spread"),
+    ],
+)
+def test_compare_sets_a_difference_against_the_spread(tmp_path, other, said):
+    a = results(tmp_path / "a", [2, 3, 4], code={"torch": ["1"]})
+    text = compare(a, results(tmp_path / "outputs/b", other, code={"torch": ["2"]}).parent)
+    assert said in text
+    assert 'torch: ["1"] in A, ["2"] in B' in text
+
+
+def test_compare_needs_results(tmp_path):
+    with pytest.raises(UserError, match="has no claims.json; name a folder of results"):
+        compare(tmp_path, tmp_path)
+    a = results(tmp_path / "a", [1, 2, 3])
+    shutil.rmtree(a / "about")  # as in a folder from before there was a report
+    assert "Code: unknown" in compare(a, a)
+    (a / "claims.json").write_text(json.dumps([{"id": 1}]))
+    with pytest.raises(UserError, match="not a list of claims"):
+        compare(a, a)
+
+
+def test_names_stay_text(tmp_path):
+    name = "<script>&_%$"
+    assert "<script>" not in write_index(results(tmp_path, [1, 2, 3], name)).read_text()
+    assert r"\&\_\%\$" in (tmp_path / "claims-table.tex").read_text()
+    Table(pd.DataFrame({"a": ["=1+1", "-0.5", "-SUM(A1)", "@x"]}), "").save(tmp_path / "t", "")
+    assert (tmp_path / "t.csv").read_text().split() == ["a", "'=1+1", "-0.5", "'-SUM(A1)", "'@x"]
