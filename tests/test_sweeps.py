@@ -111,7 +111,7 @@ def test_compare_sets_a_difference_against_the_spread(tmp_path, other, said):
 
 
 def test_compare_needs_results(tmp_path):
-    with pytest.raises(UserError, match="has no claims.json; name a folder of results"):
+    with pytest.raises(UserError, match=r"has no claims\.json; name a folder of results"):
         compare(tmp_path, tmp_path)
     a = results(tmp_path / "a", [1, 2, 3])
     shutil.rmtree(a / "about")  # as in a folder from before there was a report
