@@ -8,7 +8,7 @@ import tempfile
 import torch
 from harness import fresh_processes, peak_bytes, seconds, start
 
-from papercore.attention import AttentionConfig, train
+from papercore.attention import AttentionConfig, building, train
 from papercore.attention.draws import keys_for
 from papercore.pipeline.planning import plan_notebooks
 from papercore.runs.queue import train_missing
@@ -23,10 +23,10 @@ def step_at(mask: str, global_tokens: int, length: int):
     config = AttentionConfig(
         mask=mask, global_tokens=global_tokens, seq_len=length, n_layers=10, n_train=25, n_valid=1
     )
-    model = train.build_model(config)
+    model = building.build_model(config)
     optimizer, batch = (
-        train.build_optimizer(config, model),
-        train.load_splits(config, model)["train"],
+        building.build_optimizer(config, model),
+        building.load_splits(config, model)["train"],
     )
     return lambda: train.train_step(model, optimizer, *batch, keys_for(0, count=25))
 

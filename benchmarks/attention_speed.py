@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from harness import compare, start
 from plain import PlainEncoder
 
-from papercore.attention import AttentionConfig, train
+from papercore.attention import AttentionConfig, building, train
 from papercore.attention.draws import keys_for
 
 TARGETS = {
@@ -23,8 +23,8 @@ TARGETS = {
 
 def epochs(config: AttentionConfig):
     """A plain epoch and ours, as functions of the data."""
-    model = train.build_model(config)
-    optimizer = train.build_optimizer(config, model)
+    model = building.build_model(config)
+    optimizer = building.build_optimizer(config, model)
     plain = PlainEncoder(config, model.state_dict())
     plain_optimizer = torch.optim.SGD(plain.parameters(), config.lr)
     keys = keys_for(0, count=config.n_train)
@@ -50,7 +50,7 @@ def epochs(config: AttentionConfig):
         for split in splits.values():
             train.evaluate(model, *split, keys)
 
-    splits = train.load_splits(config, model)
+    splits = building.load_splits(config, model)
     for epoch in (plain_epoch, our_epoch):  # warm up
         epoch({"train": tuple(part[:5] for part in splits["train"])})
     return lambda: plain_epoch(splits), lambda: our_epoch(splits)

@@ -13,7 +13,7 @@ from harness import compare, start
 from plain import PlainEncoder
 
 from papercore import landscape
-from papercore.attention import AttentionConfig, train
+from papercore.attention import AttentionConfig, building, train
 from papercore.attention.draws import keys_for
 from papercore.landscape.measure import probing
 
@@ -24,9 +24,9 @@ POINTS = [(0.0, 0.1), (-0.5, 0.4), (1.0, -1.0)]
 def speed(task: str, mask: str) -> bool:
     examples, target = CASES[task]
     config = AttentionConfig(task=task, mask=mask, n_train=examples, n_valid=1)
-    model = train.build_model(config)
+    model = building.build_model(config)
     plain = PlainEncoder(config, model.state_dict()).eval()
-    tokens, labels = train.load_splits(config, model)["train"]
+    tokens, labels = building.load_splits(config, model)["train"]
     plane, keys = landscape.random_plane(model, normalise="tensor"), keys_for(0, count=examples)
     origin = [parameter.detach().clone() for parameter in plain.parameters()]
     u, v = (d.split([part.numel() for part in origin]) for d in (plane.x, plane.y))

@@ -11,6 +11,7 @@ from plain import PlainEncoder, fixed_mask
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from papercore.attention import AttentionConfig, masks
+from papercore.attention.building import build_model, build_optimizer
 from papercore.attention.draws import Draws, keys_for
 from papercore.attention.illustrations import attention_weights
 from papercore.attention.kernels import top_few
@@ -18,7 +19,7 @@ from papercore.attention.masks import Mask
 from papercore.attention.model import Encoder
 from papercore.attention.their_files import our_names
 from papercore.attention.their_names import MASKS
-from papercore.attention.train import build_model, build_optimizer, evaluate, train_step
+from papercore.attention.train import evaluate, train_step
 
 GOLDEN = (ROOT / "tests/reference/attention-golden.jsonl").read_text().splitlines()
 EVERY_MASK = [

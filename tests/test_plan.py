@@ -8,6 +8,7 @@ from helpers import papercore, tiny, trained, write
 
 from papercore.pipeline.planning import plan_notebooks
 from papercore.registry import read_configs
+from papercore.runs.stacking import lay_out
 from papercore.runs.timing import estimate
 
 pytestmark = pytest.mark.slow
@@ -40,7 +41,7 @@ def test_every_kind_of_run_is_timed_and_none_is_trained(store):
 def test_a_run_is_extrapolated_from_its_shape(store):
     short, long = (tiny(epochs=epochs, n_train=5000) for epochs in (100, 1000))
     assert short.shortened(0.7, store.cache)[0] == long.shortened(0.7, store.cache)[0]
-    found = estimate(store, [short, long, tiny()], "cpu", 1)
+    found = estimate(store, [short, long, tiny()], "cpu", lay_out([], "cpu", 1, None))
     size = sum(f.stat().st_blocks * 512 for f in trained(store, tiny()).path.rglob("*"))
     assert found[tiny().id].bytes == pytest.approx(size, rel=0.3)
     assert long.shortened(0.7, store.cache)[1] == pytest.approx(

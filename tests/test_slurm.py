@@ -28,6 +28,7 @@ def odd_store(_cluster, monkeypatch, tmp_path):
     monkeypatch.setenv("SLURM_CONF", _cluster)
     monkeypatch.setenv("PAPERCORE_OUTPUTS", str(tmp_path / 'it\'s "$(touch ran)" here'))
     monkeypatch.chdir(tmp_path)
+    subprocess.run(["scontrol", "update", "PartitionName=main", "State=UP"], check=True)
     wait_until(lambda: not jobs())
     yield Store()
     assert not list(tmp_path.rglob("ran"))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
@@ -41,6 +42,7 @@ Depth = Annotated[Whole, Field(ge=1, le=256)]
 
 class AttentionConfig(RunConfig):
     runner: ClassVar[str] = "papercore.attention.train:train"
+    stack_runner: ClassVar[str] = "papercore.attention.train:train_stack"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder"})
     unmatched: ClassVar[frozenset[str]] = frozenset({"n_test"})
     code_keys: ClassVar[tuple[str, ...]] = ("mask", "optimizer")
@@ -158,6 +160,17 @@ class AttentionConfig(RunConfig):
         task = {"task": str(locate_own(self.task))} if own_data.is_own(self.task) else {}
         return super().located() | task
 
+    def stack_key(self) -> str | None:
+        return self._stack_key
+
+    @cached_property
+    def _stack_key(self) -> str | None:
+        """A user's code is written for one model, so it runs alone."""
+        return None if self.own_code else self.id_with(seed=None, lr=None, lr_decay=None)
+
+    def stack_bytes(self) -> float:
+        return 2 * self._bytes(self.batch_size * self.length)
+
     def continues_from(self) -> range:
         return range(1, self.epochs)
 
@@ -168,7 +181,7 @@ class AttentionConfig(RunConfig):
         if self.is_text:
             text.load_windows(self, cache)
         if self.own_code:
-            from papercore.attention.train import check_own_code
+            from papercore.attention.building import check_own_code
 
             check_own_code(self)
 
@@ -183,11 +196,14 @@ class AttentionConfig(RunConfig):
         return self.epochs * (self.pass_cost(3 * self.examples + self._all_examples()) + calls)
 
     def memory_bytes(self) -> float:
+        return 0.5e9 + self._bytes(max(3000, self.length))
+
+    def _bytes(self, tokens_at_once: int) -> float:
         d = self.d_model
         floats_per_token = self.n_heads * (4 * self._keys() + 12 * d) + 4 * self.d_mlp
         parameters = 4 * self.n_heads * d * d + 2 * d * self.d_mlp
-        per_layer = max(3000, self.length) * floats_per_token + 6 * parameters
-        return 0.5e9 + 4 * self.n_layers * per_layer + 24 * self._data_tokens()
+        per_layer = tokens_at_once * floats_per_token + 6 * parameters
+        return 4 * self.n_layers * per_layer + 24 * self._data_tokens()
 
     def shortened(self, cost: float, cache: Path) -> tuple["AttentionConfig", float]:
         counts = {"n_train": self.n_train, "n_valid": self.n_valid, "n_test": self.n_test}
@@ -213,7 +229,7 @@ class AttentionConfig(RunConfig):
         return 450 * self.epochs  # in the metrics, the log and the state
 
     def restore(self, weights: dict[str, Any]) -> "Encoder":
-        from papercore.attention.train import build_model
+        from papercore.attention.building import build_model
 
         ids, classes = len(weights["embedding"]), len(weights["readout.bias"])
         own = (ids - 1 - self.global_tokens, classes) if own_data.is_own(self.task) else None

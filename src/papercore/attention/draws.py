@@ -30,7 +30,7 @@ class Draws:
 
     def __init__(self, key: Tensor, dropout: float = 0.0, ahead: int = 1) -> None:
         """Dropped positions are drawn for `ahead` tensors of a size at once, to save calls."""
-        self.key = key.view(-1, 1) | 1
+        self.key = key.reshape(-1, 1) | 1
         self.dropout, self.ahead = dropout, ahead
         self._drawn: dict[int, list[Tensor]] = {}
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from papercore.attention.building import load_splits
 from papercore.attention.draws import keys_for
 from papercore.attention.measurements import (
     PERCENTILES,
@@ -15,7 +16,7 @@ from papercore.attention.measurements import (
     checkpoints,
 )
 from papercore.attention.model import Attention, Block, Encoder
-from papercore.attention.train import evaluate, examples_per_pass, load_splits
+from papercore.attention.train import evaluate, examples_per_pass
 from papercore.data.files import atomic
 from papercore.landscape.directions import principal_plane, random_plane
 from papercore.landscape.measure import Checkpoints, fill_patch, probing

@@ -26,8 +26,10 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`F.linear` for a `weight` [..., out, in] whose leading dimensions are the first of `x`."""
     if weight.dim() == 2:
         return F.linear(x, weight, bias)
-    rows = x.reshape(*weight.shape[:-2], -1, x.shape[-1])
-    return (rows @ weight.mT + bias[..., None, :]).view(*x.shape[:-1], -1)
+    if weight.dim() > 3:
+        weight, bias = weight.flatten(0, -3), bias.flatten(0, -2)
+    rows = x.reshape(len(weight), -1, x.shape[-1])
+    return torch.baddbmm(bias[:, None], rows, weight.mT).view(*x.shape[:-1], -1)
 
 
 def norm(x: Tensor, eps: float = 1e-5) -> Tensor:

@@ -4,6 +4,7 @@ import math
 import pickle
 import re
 import warnings
+import zipfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -99,7 +100,7 @@ def _weights(file: Path, name: Name) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):
             content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
-        if isinstance(error, pickle.UnpicklingError) and "global" in str(error).lower():
+        if isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(file):
             raise SkippedError(
                 f"{file} pickles classes, and loading those would run code; import the _best.pt "
                 "beside it, or save the model's `state_dict()` alone"

@@ -41,6 +41,12 @@ Jobs = Annotated[
     int | None,
     typer.Option(min=1, max=1024, help="Runs at a time.  [default: one for each GPU or core]"),
 ]
+Stack = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=1024, help="Attention runs trained as one model.  [default: as fit a GPU]"
+    ),
+]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda, or some GPUs as in cuda:0,2.")]
 Executor = Annotated[str | None, typer.Option(help="local or slurm.  [default: local]")]
 Slurm = Annotated[
@@ -67,6 +73,7 @@ def dispatch(
     no_wait: bool,
     scripts: Path | None,
     wandb: bool,
+    stack: int | None,
 ) -> "Dispatch":
     from papercore.data.folders import resolve
     from papercore.runs.dispatch import Dispatch
@@ -78,7 +85,7 @@ def dispatch(
     if executor == "local" and (slurm or no_wait or scripts):
         raise UserError("--slurm, --no-wait and --scripts are for Slurm; add --executor slurm")
     settings = SlurmSettings.from_pairs(slurm or []) if executor == "slurm" else None
-    return Dispatch(jobs, settings, not no_wait, scripts and resolve(scripts), wandb)
+    return Dispatch(jobs, settings, not no_wait, scripts and resolve(scripts), wandb, stack)
 
 
 def points(

@@ -26,6 +26,7 @@ def run(
     ] = None,
     jobs: options.Jobs = None,
     device: options.Device = None,
+    stack: options.Stack = None,
     executor: options.Executor = None,
     slurm: options.Slurm = None,
     no_wait: options.NoWait = False,
@@ -39,7 +40,7 @@ def run(
     from papercore.pipeline.command import run_notebooks
 
     use_data_dir(data_dir)
-    dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb)
+    dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb, stack)
     flags = {"device": device, "outputs": outputs, "source": source}
     points = options.points(notebooks, profile, figure, set_, sweep, **flags)
     result = run_notebooks(sweeps.distinct_plans(points), train=not no_train, dispatch=dispatch)
@@ -63,6 +64,7 @@ def plan(
     ] = None,
     jobs: options.Jobs = None,
     device: options.Device = None,
+    stack: options.Stack = None,
     outputs: options.Outputs = None,
     data_dir: options.DataDir = None,
 ) -> None:
@@ -79,7 +81,7 @@ def plan(
     if as_json:
         print(json.dumps(costs.count(plans), indent=2))
     elif not write_configs:
-        print(costs.describe(plans, jobs))
+        print(costs.describe(plans, jobs, stack))
 
 
 def train(
@@ -89,6 +91,7 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, but do not train.")] = False,
     jobs: options.Jobs = None,
     device: options.Device = None,
+    stack: options.Stack = None,
     executor: options.Executor = None,
     slurm: options.Slurm = None,
     no_wait: options.NoWait = False,
@@ -103,7 +106,7 @@ def train(
     from papercore.runs.store import Store
 
     use_data_dir(data_dir)
-    dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb)
+    dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb, stack)
     store, files, device = Store(outputs), read_each(configs), parse_device(device or "auto")
     runs = [config for file in files for config in file]
     failures = [] if dry_run else dispatch.train(store, runs, device)

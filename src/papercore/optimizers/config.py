@@ -235,8 +235,8 @@ class OptimizerConfig(RunConfig):
         if (share := cost / (5 * self.pass_cost())) < 1:  # even one epoch is too long
             size = self._known_size() or self.n_train or 40_000
             unit = self.length + 1 if self.data_kind == "text" else 1
-            examples = max(2, int(share * size / unit))
-            batch = min(self.batch_size, examples)
+            examples = max(4, int(share * size / unit))
+            batch = min(self.batch_size, examples // 2)
             changes |= {"batch_size": batch, "n_train": examples // batch * batch * unit}
             changes |= {
                 "n_valid": max(2, examples * unit // 20),

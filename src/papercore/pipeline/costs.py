@@ -7,6 +7,7 @@ from papercore.pipeline.planning import Plan
 from papercore.runs import devices
 from papercore.runs.config import Measurement, RunConfig
 from papercore.runs.progress import counted
+from papercore.runs.stacking import lay_out
 from papercore.runs.store import Store, distinct
 from papercore.runs.timing import Estimate, estimate
 
@@ -40,14 +41,14 @@ def all_runs(plans: Sequence[Plan]) -> list[RunConfig]:
     return distinct(config for plan in plans for config in plan.configs)
 
 
-def describe(plans: Sequence[Plan], jobs: int | None) -> str:
+def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
     """A table of the notebooks. A run's time and disk go to the first one that needs it."""
     store, device, counts = _store(plans), plans[0].session.values["device"], count(plans)
     missing, note = store.missing(all_runs(plans)), ""
     if device.startswith("cuda") and not devices.visible_gpus():
         device, note = "cpu", " These runs ask for a GPU, but this machine has none."
-    slots = devices.slots(device, jobs, max((c.memory_bytes() for c in missing), default=1))
-    left = estimate(store, missing, device, jobs)
+    layout = lay_out(missing, device, jobs, stack)
+    slots, left = layout.slots, estimate(store, missing, device, layout)
     untimed, costs = len(missing) - len(left), {}
     for name in counts["notebooks"]:
         own = [plan for plan in plans if plan.notebook.name == name]
@@ -69,6 +70,7 @@ def describe(plans: Sequence[Plan], jobs: int | None) -> str:
     ]
     note += f" That leaves out {counted(untimed, 'run')} that could not be timed." * bool(untimed)
     workers = counted(len(slots), f"{slots[0].device} worker")
+    workers += f", in stacks of up to {max(layout.sizes.values())}" if layout.sizes else ""
     return "\n".join([*lines, f"About {_duration(total.seconds)} with {workers}.{note}"])
 
 

@@ -33,6 +33,7 @@ class RunConfig(Settings):
 
     revision: ClassVar[int] = 1  # raised when a fix changes this kind's numbers
     runner: ClassVar[str]  # "module:function", called in a worker with the config and a `Run`
+    stack_runner: ClassVar[str]  # the same for several configs and a `Stack`, if they can share one
     paths: ClassVar[frozenset[str]] = frozenset()  # fields that say where, not what
     unmatched: ClassVar[frozenset[str]] = frozenset()  # fields that imported files do not name
     code_keys: ClassVar[tuple[str, ...]] = ()  # fields that may name a user's code
@@ -65,6 +66,14 @@ class RunConfig(Settings):
 
     def metrics_bytes(self) -> float:
         return 50_000
+
+    def stack_key(self) -> str | None:
+        """The same for runs that can be trained as one model; `None` for one that runs alone."""
+        return None
+
+    def stack_bytes(self) -> float:
+        """A generous guess at the device memory that it takes as a member of a stack."""
+        return self.memory_bytes()
 
     def continues_from(self) -> range:
         """The `epochs` of the shorter runs that end exactly where this one passes."""

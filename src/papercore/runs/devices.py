@@ -8,12 +8,15 @@ from pathlib import Path
 
 from papercore.errors import UserError, suggest
 
+STACKS_PER_GPU, GPU_WORKER_BYTES = 4, 4_000_000_000  # the second is main memory
+
 
 @dataclass(frozen=True)
 class Slot:
     """A place for one worker: a core, or the GPU that it alone will see."""
 
     gpu: str | None = None
+    only_stacks: bool = False  # a further worker on a GPU that already has one
 
     @property
     def device(self) -> str:
@@ -64,6 +67,29 @@ def slots(device: str, jobs: int | None, bytes_each: float) -> list[Slot]:
     gpus = chosen_gpus(device)
     count = jobs or max(1, min(len(gpus) or joblib.cpu_count(), int(free_memory() // bytes_each)))
     return [Slot(gpus[index % len(gpus)] if gpus else None) for index in range(count)]
+
+
+def further_slots(slots: list[Slot]) -> list[Slot]:
+    """A stack of ten leaves most of a GPU idle, so a few more workers share each."""
+    import joblib
+
+    each = min(
+        STACKS_PER_GPU,
+        joblib.cpu_count() // len(slots),
+        free_memory() // len(slots) // GPU_WORKER_BYTES,
+    )
+    return [Slot(slot.gpu, only_stacks=True) for _ in range(1, each) for slot in slots]
+
+
+def free_gpu_memory(slots: list[Slot]) -> float:
+    """What each of these workers may count on."""
+    import torch
+
+    gpus = [slot.gpu for slot in slots]
+    free = (
+        torch.cuda.mem_get_info(visible_gpus().index(str(g)))[0] / gpus.count(g) for g in set(gpus)
+    )
+    return min(free)
 
 
 def keep_freed_memory() -> None:

@@ -21,6 +21,7 @@ class Dispatch:
     wait: bool = True
     scripts: Path | None = None
     wandb: bool = False
+    stack: int | None = None
 
     @property
     def sees_the_end(self) -> bool:
@@ -43,14 +44,21 @@ class Dispatch:
 
             if not self.slurm:
                 return train_missing(
-                    store, configs, device=device, jobs=self.jobs, on_change=changed
+                    store,
+                    configs,
+                    device=device,
+                    jobs=self.jobs,
+                    stack=self.stack,
+                    on_change=changed,
                 )
             if not self.scripts:
                 slurm.require_slurm()
             missing = prepared(store, configs)  # here, since compute nodes often have no network
             if missing and self.scripts:
-                write_scripts(self.scripts, store, missing, self.slurm, device, self.jobs)
+                write_scripts(
+                    self.scripts, store, missing, self.slurm, device, self.jobs, self.stack
+                )
             elif missing:
-                slurm.submit(store, missing, self.slurm, device, self.jobs)
+                slurm.submit(store, missing, self.slurm, device, self.jobs, self.stack)
             changed({config.id for config in missing})
             return slurm.wait(store, missing, changed) if missing and self.sees_the_end else []

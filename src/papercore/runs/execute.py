@@ -7,7 +7,7 @@ import pkgutil
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -16,9 +16,9 @@ from papercore.data.files import PARTIAL, atomic, write_json
 from papercore.errors import UserError
 from papercore.runs import provenance
 from papercore.runs.config import RunConfig
-from papercore.runs.folder import DISK_FULL, RunFolder
+from papercore.runs.folder import DISK_FULL, NO_MEMORY, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
-from papercore.runs.run import DivergedError, Run, StoppedError
+from papercore.runs.run import DivergedError, Run, Stack, StoppedError
 
 MAX_SHORTER = 20_000  # lengths to look for
 
@@ -46,6 +46,64 @@ def execute(
     return outcome["status"], outcome["reason"]
 
 
+def execute_stack(
+    configs: Sequence[RunConfig],
+    folders: Sequence[RunFolder],
+    device: str = "cpu",
+    stop: threading.Event | None = None,
+    on_progress: Callable[[float], None] = lambda fraction: None,
+) -> list[tuple[str, str]]:
+    """`execute` for runs with one `stack_key`.
+
+    An error that may not be a member's own fails none: they get the status `split`.
+    """
+    if len(configs) == 1:
+        return [execute(configs[0], folders[0], device, stop, on_progress)]
+    members: list[tuple[int, Run, contextlib.ExitStack]] = []
+    others: dict[int, tuple[str, str]] = {}  # the results that no outcome.json tells
+    unfinished = ("paused", "")
+
+    def end(member: int, error: Exception) -> None:
+        index, _, hold = members[member]
+        hold.__exit__(type(error), error, error.__traceback__)
+        if isinstance(error, LeaseLostError):
+            others[index] = "running", ""
+
+    try:
+        with contextlib.ExitStack() as holds:
+            for index, (config, folder) in enumerate(zip(configs, folders, strict=True)):
+                hold = holds.enter_context(contextlib.ExitStack())
+                try:
+                    held = attempt(config, folder, device, stop, on_progress, len(configs))
+                    if run := hold.enter_context(held):
+                        members.append((index, run, hold))
+                except LeaseLostError:
+                    others[index] = "running", ""
+            if members:
+                stack = Stack([run for _, run, _ in members], end)
+                own = [configs[index] for index, _, _ in members]
+                with _output_to(stack.runs[0].folder.log):
+                    try:
+                        pkgutil.resolve_name(own[0].stack_runner)(own, stack)
+                    except StoppedError:
+                        raise
+                    except Exception as error:
+                        traceback.print_exc()
+                        unfinished = "split", _in_a_line(error)
+                        raise StoppedError from None
+    except (StoppedError, LeaseLostError):
+        pass
+    except Exception as error:
+        unfinished = "split", _in_a_line(error)
+    if device != "cpu":
+        torch.cuda.empty_cache()  # other stacks share the GPU
+    outcomes = [folder.outcome() if folder.is_finished() else None for folder in folders]
+    return [
+        (outcome["status"], outcome["reason"]) if outcome else others.get(index, unfinished)
+        for index, outcome in enumerate(outcomes)
+    ]
+
+
 @contextlib.contextmanager
 def attempt(
     config: RunConfig,
@@ -53,6 +111,7 @@ def attempt(
     device: str = "cpu",
     stop: threading.Event | None = None,
     on_progress: Callable[[float], None] = lambda fraction: None,
+    stack: int = 1,
 ) -> Iterator[Run | None]:
     """Hold the run while the block works on it, and record how that ends. `None` if finished."""
     folder.path.mkdir(parents=True, exist_ok=True)
@@ -69,7 +128,7 @@ def attempt(
         )
         status, reason = "done", ""
         try:
-            provenance.record_attempt(folder.path, run.device)
+            provenance.record_attempt(folder.path, run.device, stack)
             yield run
         except DivergedError as error:
             status, reason = "diverged", str(error)
@@ -111,7 +170,7 @@ def _in_a_line(error: Exception) -> str:
             return DISK_FULL
         cause = cause.__context__
     if is_out_of_memory(error):
-        return "it ran out of memory; try fewer --jobs, or a smaller batch"
+        return NO_MEMORY
     first_line = str(error).partition("\n")[0]
     return first_line if isinstance(error, UserError) else f"{type(error).__name__}: {first_line}"
 

@@ -15,6 +15,7 @@ from papercore.runs.lease import Lease
 
 FINISHED = ("done", "diverged")  # both are results, and never change
 DISK_FULL = "the disk is full; free some space, and the same command carries on"
+NO_MEMORY = "it ran out of memory; try fewer --jobs, or a smaller batch"
 _UNREADABLE = (
     *(RuntimeError, OSError, EOFError, LookupError, ValueError),
     *(pickle.UnpicklingError, zipfile.BadZipFile, zlib.error),

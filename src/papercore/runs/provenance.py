@@ -14,13 +14,13 @@ from papercore.data.files import read_json, write_json
 from papercore.data.folders import checkout
 
 
-def record_attempt(folder: Path, device: torch.device) -> None:
+def record_attempt(folder: Path, device: torch.device, stack: int = 1) -> None:
     """Describe this attempt in provenance.json; those before a resume move to `earlier`."""
     file = folder / "provenance.json"
     previous = read_json(file) if file.exists() else {}
     earlier = [*previous.pop("earlier", []), previous] if previous else []
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
-    attempt = {"device": device.type, "hardware": hardware, "started": _now()}
+    attempt = {"device": device.type, "hardware": hardware, "stack": stack, "started": _now()}
     write_json(file, _software() | attempt | {"earlier": earlier})
 
 

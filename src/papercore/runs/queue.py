@@ -1,26 +1,25 @@
 """One queue that feeds every core or GPU of this machine."""
 
 import contextlib
+import itertools
 import signal
-import subprocess
-import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import Pipe, wait
+from multiprocessing.connection import wait
 
 from papercore.data.files import require_writable, write_json
 from papercore.errors import UserError
 from papercore.runs import devices
 from papercore.runs.config import RunConfig
 from papercore.runs.devices import Slot
-from papercore.runs.folder import DISK_FULL, FINISHED, RunFolder
+from papercore.runs.folder import DISK_FULL, FINISHED, NO_MEMORY, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
 from papercore.runs.progress import Progress, counted, say
+from papercore.runs.stacking import Layout, lay_out
 from papercore.runs.store import Store, with_parents
-from papercore.runs.worker import GRACE_S
+from papercore.runs.worker_process import Worker
 
 POLL_S = 0.5
 
@@ -40,6 +39,7 @@ def train_missing(
     *,
     device: str = "auto",
     jobs: int | None = None,
+    stack: int | None = None,
     on_change: Callable[[set[str]], None] = lambda unfinished: None,
 ) -> list[Failure]:
     """Train every config that has no result, in order. One failure does not stop the rest.
@@ -52,12 +52,11 @@ def train_missing(
     if not (missing := prepared(store, configs)):
         on_change(set())
         return []
-    slots = devices.slots(device, jobs, max(c.memory_bytes() for c in missing))[: len(missing)]
-    say(
-        f"Training {len(missing):,} of {counted(len(configs), 'run')} "
-        f"with {counted(len(slots), slots[0].device + ' worker')}."
-    )
-    return _Queue(store, missing, slots, on_change).drain()
+    layout = lay_out(missing, device, jobs, stack)
+    workers = counted(min(len(layout.slots), len(missing)), f"{layout.slots[0].device} worker")
+    stacks = f", in stacks of up to {max(layout.sizes.values())}" if layout.sizes else ""
+    say(f"Training {len(missing):,} of {counted(len(configs), 'run')} with {workers}{stacks}.")
+    return _Queue(store, missing, layout, on_change).drain()
 
 
 def prepared(store: Store, configs: Sequence[RunConfig]) -> list[RunConfig]:
@@ -84,50 +83,21 @@ def _prerequisites(configs: Sequence[RunConfig]) -> dict[str, list[str]]:
     return after
 
 
-class _Worker:
-    """The queue's end of a worker process."""
-
-    def __init__(self, slot: Slot) -> None:
-        self.slot = slot
-        self.connection, theirs = Pipe()
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `join`)
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "papercore.runs.worker", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                env=slot.environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=subprocess.STDOUT,
-            )
-
-    def join(self) -> tuple[int, bytes]:
-        """End the worker. Returns its exit code, and what it printed outside any run."""
-        self.connection.close()
-        try:
-            self._process.wait(GRACE_S + 5)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-        with self._output as output:
-            output.seek(0)
-            return self._process.wait(), output.read()
-
-
 class _Queue:
     def __init__(
         self,
         store: Store,
         configs: Sequence[RunConfig],
-        slots: Sequence[Slot],
+        layout: Layout,
         on_change: Callable[[set[str]], None],
     ) -> None:
-        self.store, self.on_change = store, on_change
+        self.store, self.layout, self.on_change = store, layout, on_change
         self.waiting = deque(configs)
         self.elsewhere: list[RunConfig] = []  # held by another command's worker
         self.unfinished = {config.id for config in configs}
-        self.free_slots = list(slots)
-        self.idle: list[_Worker] = []
-        self.busy: dict[_Worker, RunConfig] = {}
+        self.free_slots = list(layout.slots)
+        self.idle: list[Worker] = []
+        self.busy: dict[Worker, list[RunConfig]] = {}
         self.failures: list[Failure] = []
         self.after = _prerequisites(configs)
         self.killed: set[str] = set()
@@ -163,40 +133,63 @@ class _Queue:
                     self.waiting.appendleft(config)
 
     def _hand_out(self) -> None:
-        while (self.idle or self.free_slots) and (config := self._next_ready()):
-            worker = self.idle.pop() if self.idle else _Worker(self.free_slots.pop(0))
-            self.busy[worker] = config
+        for slot in [*(worker.slot for worker in self.idle), *self.free_slots]:
+            if not (configs := self._next_ready(slot)):
+                continue
+            if worker := next((worker for worker in self.idle if worker.slot is slot), None):
+                self.idle.remove(worker)
+            else:
+                self.free_slots = [free for free in self.free_slots if free is not slot]
+                worker = Worker(slot)
+            self.busy[worker] = configs
             with contextlib.suppress(OSError):  # a dead worker: `_hear` will find out
-                worker.connection.send((config, self.store.folder(config), worker.slot.device))
+                worker.connection.send(
+                    (configs, list(map(self.store.folder, configs)), slot.device)
+                )
 
-    def _next_ready(self) -> RunConfig | None:
-        """The first waiting run whose parents have finished, and any that it carries on from."""
-        for index, config in enumerate(self.waiting):
-            if self.unfinished.isdisjoint(self.after[config.id]):
-                del self.waiting[index]
-                return config
-        return None
+    def _next_ready(self, slot: Slot) -> list[RunConfig]:
+        """The first waiting run whose prerequisites have finished, and any that can join it."""
+        ready = (c for c in self.waiting if self.unfinished.isdisjoint(self.after[c.id]))
+        first = next((c for c in ready if not slot.only_stacks or self.layout.size(c) > 1), None)
+        if first is None:
+            return []
+        alike = (config for config in ready if config.stack_key() == first.stack_key())
+        configs = [first, *itertools.islice(alike, self.layout.size(first) - 1)]
+        taken = {config.id for config in configs}
+        self.waiting = deque(config for config in self.waiting if config.id not in taken)
+        return configs
 
-    def _hear(self, worker: _Worker) -> None:
-        config = self.busy[worker]
+    def _hear(self, worker: Worker) -> None:
+        configs = self.busy[worker]
         try:
             message = worker.connection.recv()
         except (EOFError, OSError):
             del self.busy[worker]
-            self._bury(worker, config)
+            self._bury(worker, configs)
             return
         if isinstance(message, float):
-            self.progress.advance(config, message)
+            for config in configs:
+                self.progress.advance(config, message)
             return
         del self.busy[worker]
         self.idle.append(worker)
-        status, reason = message
+        if reasons := [reason for status, reason in message if status == "split"]:
+            self._halve(configs, reasons[0])
+        for config, (status, reason) in zip(configs, message, strict=True):
+            self._settle(config, status, reason)
+
+    def _halve(self, configs: list[RunConfig], reason: str) -> None:
+        self.layout.sizes[configs[0].stack_key()] = size = len(configs) // 2
+        cause = "ran out of memory" if reason == NO_MEMORY else f"stopped ({reason})"
+        say(f"A stack of {len(configs)} {cause}; its runs carry on in stacks of {size}.")
+
+    def _settle(self, config: RunConfig, status: str, reason: str) -> None:
         if status == "running":
             if not self.elsewhere:
                 say(f"{config.id} is being trained by another command; its result will be used.")
             self.elsewhere.append(config)
             time.sleep(POLL_S / 10)  # it may only have been a look by `papercore status`
-        elif status == "paused":
+        elif status in ("paused", "split"):
             self.waiting.appendleft(config)
         elif status == "failed" and reason == DISK_FULL:  # it would fail every other run too
             raise UserError(f"{self.store.path}: {reason}")
@@ -207,12 +200,14 @@ class _Queue:
                 say(f"{config.id} diverged: {reason}")
             self._finish(config, trained=True)
 
-    def _bury(self, worker: _Worker, config: RunConfig) -> None:
+    def _bury(self, worker: Worker, configs: list[RunConfig]) -> None:
         code, output = worker.join()
         self.free_slots.append(worker.slot)
-        folder = self.store.folder(config)
-        if code == 0 or folder.is_finished():  # it was asked to stop, or died just after its work
-            self.waiting.appendleft(config)
+        config, folder = configs[0], self.store.folder(configs[0])
+        if code and len(configs) > 1:
+            self._halve(configs, NO_MEMORY if code == -signal.SIGKILL else f"exit code {code}")
+        if code == 0 or len(configs) > 1 or folder.is_finished():  # or it died just after its work
+            self.waiting.extendleft(reversed(configs))
             return
         if code == -signal.SIGKILL and config.id not in self.killed:
             say(f"The worker of {config.id} was killed; the run gets one more try.")

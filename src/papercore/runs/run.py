@@ -5,7 +5,7 @@ import json
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from papercore.errors import UserError
 from papercore.runs import provenance
 from papercore.runs.config import RunConfig
 from papercore.runs.folder import RunFolder
-from papercore.runs.lease import Lease
+from papercore.runs.lease import Lease, LeaseLostError
 from papercore.runs.store import Store
 
 CHECKPOINT_EVERY_S = 15.0
@@ -58,7 +58,7 @@ class Run:
     ) -> None:
         self.folder, self.device = folder, device
         self.store = Store(folder.path.parents[1])
-        self._lease, self._stop, self._on_progress = lease, stop, on_progress
+        self._lease, self.stop, self.on_progress = lease, stop, on_progress
         self.shorter: Iterable[str] = ()  # the ids of runs that this one may carry on from
         self._lines: list[str] = []
         self._started = time.monotonic()
@@ -73,20 +73,7 @@ class Run:
 
         A part is a dict of tensors and plain values, or has `state_dict` and `load_state_dict`.
         """
-        first = self._restore(parts)
-        due = time.monotonic() + CHECKPOINT_EVERY_S
-        for step in range(first, total):
-            self._on_progress(step / total)
-            if self._stop.is_set():
-                self._save(step, parts)
-                raise StoppedError
-            if (now := time.monotonic()) >= due:
-                self._save(step, parts)
-                saving = time.monotonic() - now
-                due = now + max(CHECKPOINT_EVERY_S, saving / MAX_SHARE_SAVING)
-            yield step
-        self._save(total, parts)
-        self.folder.checkpoint("state-previous").unlink(missing_ok=True)
+        return Stack([self]).steps(total, [parts])
 
     def log(self, **metrics: Any) -> None:
         """Add a line to the metrics and the log. A loss that is not finite ends the run."""
@@ -131,7 +118,7 @@ class Run:
         with self.folder.log.open("a") as log:
             print(line, file=log)
 
-    def _save(self, step: int, parts: dict[str, Any]) -> None:
+    def save(self, step: int, parts: dict[str, Any]) -> None:
         self._lease.confirm()
         with contextlib.suppress(FileNotFoundError):
             self.folder.checkpoint("state").replace(self.folder.checkpoint("state-previous"))
@@ -143,9 +130,11 @@ class Run:
         position = {"step": step, "seconds": self.seconds, "metrics": "".join(self._lines)}
         self.keep("state", position | {"parts": saved})
 
-    def _restore(self, parts: dict[str, Any]) -> int:
+    def starting_state(self) -> dict[str, Any]:
         state = self._newest_state() or self._end_of_a_shorter_run()
-        state = state or {"step": 0, "seconds": 0.0, "metrics": "", "parts": {}}
+        return dict(state or {"step": 0, "seconds": 0.0, "metrics": "", "parts": {}})
+
+    def resume(self, state: dict[str, Any], parts: dict[str, Any]) -> None:
         for name, saved in state["parts"].items():
             part = parts[name]
             (part.update if isinstance(part, dict) else part.load_state_dict)(saved)
@@ -153,7 +142,6 @@ class Run:
         self._started = time.monotonic() - state["seconds"]
         self.flush()
         self._say(f"starting at step {state['step']} on {self.device}")
-        return int(state["step"])
 
     def _end_of_a_shorter_run(self) -> Any:
         """Its last state. The weights that it kept on the way become this run's too."""
@@ -177,3 +165,62 @@ class Run:
                     self._say(f"{name}.pt is damaged; going back to before it")
                     self.folder.checkpoint(name).unlink()
         return None
+
+
+class Stack:
+    """What a loop over several runs is handed. A single run is a stack of one.
+
+    A member counts only while it is `active`. One that resumes from a later step than the others
+    is carried along until they get there, and one that has diverged is carried to the end.
+    """
+
+    def __init__(
+        self, runs: Sequence[Run], on_end: Callable[[int, Exception], None] | None = None
+    ) -> None:
+        """`on_end` hears of a member that ends early. Without it, the error is raised."""
+        self.runs, self._on_end = runs, on_end
+        self.device, self.store = runs[0].device, runs[0].store
+        self.active = set(range(len(runs)))
+
+    def steps(self, total: int, parts: Sequence[dict[str, Any]]) -> Iterator[int]:
+        """`Run.steps`, with the parts of each member."""
+        states = {index: self.runs[index].starting_state() for index in self.active}
+        self.active = set()
+        due = time.monotonic() + CHECKPOINT_EVERY_S
+        for step in range(
+            min((state["step"] for state in states.values()), default=total), total + 1
+        ):
+            for index in [index for index, state in states.items() if state["step"] == step]:
+                self.active.add(index)
+                with self.member(index) as run:
+                    run.resume(states.pop(index), parts[index])
+            if step == total or not (self.active or states):
+                break
+            self.runs[0].on_progress(step / total)
+            if self.runs[0].stop.is_set():
+                self._save(step, parts)
+                raise StoppedError
+            if (now := time.monotonic()) >= due:
+                self._save(step, parts)
+                saving = time.monotonic() - now
+                due = now + max(CHECKPOINT_EVERY_S, saving / MAX_SHARE_SAVING)
+            yield step
+        self._save(total, parts)
+        for index in self.active:
+            self.runs[index].folder.checkpoint("state-previous").unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def member(self, index: int) -> Iterator[Run]:
+        """For work on one member. If that diverges or is taken over, the others carry on."""
+        try:
+            yield self.runs[index]
+        except (DivergedError, LeaseLostError) as error:
+            if not self._on_end:
+                raise
+            self.active.remove(index)
+            self._on_end(index, error)
+
+    def _save(self, step: int, parts: Sequence[dict[str, Any]]) -> None:
+        for index in sorted(self.active):
+            with self.member(index) as run:
+                run.save(step, parts[index])

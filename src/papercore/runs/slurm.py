@@ -68,13 +68,16 @@ class Job:
     runs: Sequence[RunConfig]
     device: str
     jobs: int | None
+    stack: int | None
 
     def __call__(self) -> None:
         os.environ["PAPERCORE_DATA"] = str(self.data)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # submitit would ignore `scancel`
         if changed := [run.id for run in self.runs if run.model_copy().id != run.id]:
             raise UserError(f"the code or data of {changed[0]} changed since it was submitted")
-        train_missing(Store(self.outputs), self.runs, device=self.device, jobs=self.jobs)
+        train_missing(
+            Store(self.outputs), self.runs, device=self.device, jobs=self.jobs, stack=self.stack
+        )
 
     def checkpoint(self) -> Any:
         """Submitit calls this on a time-out or a pre-emption, and requeues what it returns."""
@@ -95,6 +98,7 @@ def submit(
     settings: SlurmSettings,
     device: str,
     jobs: int | None,
+    stack: int | None,
 ) -> None:
     """Submit those that no job and no worker has. Measurements wait for their parents' jobs."""
     folder, count = logs_folder(store), 0
@@ -110,7 +114,10 @@ def submit(
                 if before := sorted({job.partition("_")[0] for job in parents}):
                     options["dependency"] = ":".join(["afterany", *before])
                 workers = settings.workers(device, jobs)
-                work = [Job(store.outputs, data_folder(), pack, device, workers) for pack in array]
+                work = [
+                    Job(store.outputs, data_folder(), pack, device, workers, stack)
+                    for pack in array
+                ]
                 ids = _submit_array(folder, work, options, settings)
                 held = {r.id: id for id, pack in zip(ids, array, strict=True) for r in pack}
                 write_json(folder / f"{ids[0]}.runs.json", held)
@@ -167,8 +174,10 @@ def _submit_array(
         srun_args=[f"--cpus-per-task={options['cpus-per-task']}"],
         additional_parameters=options,
     )
+    site = {name: value for name, value in os.environ.items() if name.startswith("SLURM_CONF")}
     try:
         with submitit.helpers.clean_env():  # we may be inside a job ourselves
+            os.environ.update(site)
             return [job.job_id for job in executor.submit_array(work)]
     except FailedJobError as error:
         cause = " ".join(str(error).split())

@@ -39,6 +39,7 @@ def write_scripts(
     settings: SlurmSettings,
     device: str,
     jobs: int | None,
+    stack: int | None,
 ) -> None:
     """A script for each array, and submit.sh, which submits them in order."""
     limit, logs = slurm.USUAL_ARRAY_LIMIT, slurm.logs_folder(store)
@@ -48,6 +49,7 @@ def write_scripts(
     command = [sys.executable, "-P", "-m", "papercore", "train", "--device", device]
     command += ["--outputs", str(store.outputs), "--data-dir", str(data_folder())]
     command += ["--jobs", str(workers)] if (workers := settings.workers(device, jobs)) else []
+    command += ["--stack", str(stack)] if stack else []
     submit, count = ["#!/bin/bash", "set -e", 'cd "$(dirname "$0")"', "ids="], 0
     for wave in waves(missing):
         submit.append("after=${ids:+--dependency=afterany$ids}")

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from papercore.data.settings import Count, Settings, Whole
 from papercore.errors import UserError
 from papercore.runs.config import RunConfig
+from papercore.runs.stacking import groups
 
 GPU_SPEED_UP = 30  # over one core; a guess, which only decides how many runs share a job
 PACK_MINUTES = 20
@@ -107,12 +108,15 @@ class SlurmSettings(Settings):
         room = self.runs_per_job or 60 * min(PACK_MINUTES, self.time / 2) * speed
         packs: list[list[RunConfig]] = []
         load = float("inf")
-        for run in runs:
-            size = 1 if self.runs_per_job else run.cost()
+        stacked = self._has_gpus(device) and not self.runs_per_job
+        for unit in groups(runs) if stacked else [[run] for run in runs]:
+            size = (
+                1 if self.runs_per_job else unit[0].cost()
+            )  # a stack takes little longer than one
             if load + size > room:
                 packs.append([])
                 load = 0
-            packs[-1].append(run)
+            packs[-1] += unit
             load += size
         size = min(self.array_size or limit, limit)
         return [packs[start : start + size] for start in range(0, len(packs), size)]

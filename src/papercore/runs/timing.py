@@ -13,6 +13,7 @@ from papercore.runs import devices
 from papercore.runs.config import RunConfig
 from papercore.runs.progress import counted, say
 from papercore.runs.queue import train_missing
+from papercore.runs.stacking import Layout
 from papercore.runs.store import Store
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Timing(RunConfig):
 
     study: str = "timing"
     probe: RunConfig
+    stack: int = 1
 
     def slug(self) -> str:
         return self.probe.slug()
@@ -49,7 +51,7 @@ class Timing(RunConfig):
 
 
 def estimate(
-    store: Store, configs: Sequence[RunConfig], device: str, jobs: int | None
+    store: Store, configs: Sequence[RunConfig], device: str, layout: Layout
 ) -> dict[str, Estimate]:
     """By id. A run whose data is out of reach, or whose probe fails, is left out."""
     budget = PROBE_COST["cuda" if devices.chosen_gpus(device) else "cpu"]
@@ -60,7 +62,7 @@ def estimate(
             if data not in problems:
                 probe, times = config.shortened(budget, store.cache)
                 probe.prepare(store.cache)
-                probes[config] = Timing(probe=probe), times
+                probes[config] = Timing(probe=probe, stack=layout.size(config)), times
         except UserError as error:
             problems[data] = error
             say(f"{data} is not timed: {error}")
@@ -72,11 +74,11 @@ def estimate(
         scratch = Store(name)
         if store.cache.is_dir():
             Path(scratch.cache).symlink_to(store.cache)
-        train_missing(scratch, timings.values(), device=device, jobs=jobs)
+        train_missing(scratch, timings.values(), device=device, jobs=len(layout.slots), stack=1)
         facts = {id: scratch.folder(timing).facts() for id, timing in timings.items()}
     return {
         config.id: Estimate(
-            CLOSING_S + found["set_up"] + found["steps"] * times,
+            CLOSING_S + (found["set_up"] + found["steps"] * times) / timing.stack,
             FOLDER_BYTES
             + found["state"]
             + found["model"] * config.kept_weights()
@@ -94,6 +96,8 @@ class _TimedError(Exception):
 def measure(timing: Timing, run: "Run") -> None:
     import torch
 
+    from papercore.runs.run import Stack
+
     found: dict[str, float] = {}
 
     def now() -> float:
@@ -105,18 +109,23 @@ def measure(timing: Timing, run: "Run") -> None:
         torch.save(part if isinstance(part, dict) else part.state_dict(), file := io.BytesIO())
         return file.tell()
 
-    def steps(total: int, **parts: Any) -> Any:
+    def steps(total: int, parts: Sequence[dict[str, Any]]) -> Any:
         first = now()
         yield from range(total)
         found.update(set_up=first - started, steps=now() - first)
-        sizes = {name: size(part) for name, part in parts.items()}
+        sizes = {name: size(part) for name, part in parts[0].items()}
         found.update(state=sum(sizes.values()), model=sizes.get("model", 0))
         raise _TimedError
 
-    run.steps = steps  # type: ignore[method-assign]
+    stack, probe = Stack([run] * timing.stack), timing.probe
+    stack.steps = steps  # type: ignore[method-assign]
+    run.steps = lambda total, **parts: steps(total, [parts])  # type: ignore[method-assign]
     for _ in range(2):  # the first time pays for imports and caches
         started = now()
         try:
-            pkgutil.resolve_name(timing.probe.runner)(timing.probe, run)
+            if probe.stack_key():
+                pkgutil.resolve_name(probe.stack_runner)([probe] * timing.stack, stack)
+            else:
+                pkgutil.resolve_name(probe.runner)(probe, run)
         except _TimedError:
             run.note(**found)

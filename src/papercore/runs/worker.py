@@ -1,6 +1,7 @@
 """A worker process: trains the runs that the queue sends it, one after another.
 
-It receives (config, folder, device), and answers with fractions done and then (status, reason).
+It receives (configs, folders, device), which is one run or a stack. It answers with fractions
+done, and then with each run's (status, reason).
 When the queue closes the connection or dies, or on SIGINT or SIGTERM, it saves and exits.
 """
 
@@ -49,14 +50,14 @@ def serve(connection: Connection) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):  # the last is Slurm's warning
         signal.signal(number, request_stop)
-    from papercore.runs.execute import execute  # slow, so after the handlers are in place
+    from papercore.runs.execute import execute_stack  # slow, so after the handlers are in place
 
     keep_freed_memory()
     threading.Thread(target=listen, daemon=True).start()
     while (job := jobs.get()) is not None and not stop.is_set():
         last_report = 0.0
-        config, folder, device = job
-        send(execute(config, folder, device, stop, report))
+        configs, folders, device = job
+        send(execute_stack(configs, folders, device, stop, report))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,169 @@
+"""Runs trained together as one model."""
+
+import json
+import threading
+
+import pytest
+import torch
+from helpers import DEVICES, ROOT, numbers, papercore, tiny, trained, write
+from stack_speed import operator_calls
+
+from papercore import load_model
+from papercore.attention import train
+from papercore.attention.building import build_model
+from papercore.attention.stacked import StackedOptimizer
+from papercore.runs import Store, devices, queue, run
+from papercore.runs.execute import execute, execute_stack
+from papercore.runs.folder import NO_MEMORY
+from papercore.runs.lease import Lease
+from papercore.runs.stacking import lay_out
+
+BEFORE = [0.6803962837632379, 0.6789687395562803, 0.6805596006836281]
+MASKS = [{"mask": mask} for mask in ("full", "topk", "bottomk", "random", "banded", "block")]
+MASKS += [
+    {"mask": "banded", "global_tokens": 3, "n_heads": 2},
+    {"mask": "block", "global_tokens": 1},
+]
+MASKS += [{"mask": mask, "seq_len": 70} for mask in ("full", "topk", "banded")]  # the long paths
+
+
+def members(optimizer="sgd", **shared):
+    rate = 0.1 if optimizer == "sgd" else 1e-3
+    shared = {"optimizer": optimizer, "dropout": 0.1, "epochs": 2} | shared
+    return [
+        tiny(**shared, seed=seed, lr=rate * factor, lr_decay=decay)
+        for seed, factor, decay in [(1, 1, 1.0), (2, 3, 0.5), (1, 0.3, 0.9)]
+    ]
+
+
+def stacked(store, configs, *arguments):
+    return [s for s, _ in execute_stack(configs, list(map(store.folder, configs)), *arguments)]
+
+
+def assert_follows_its_solo_run(store, tmp_path, config, device="cpu"):
+    ours, solo = store.folder(config), trained(Store(tmp_path / "solo"), config, device)
+    assert numbers(ours) == [pytest.approx(row, abs=1e-4) for row in numbers(solo)]
+    for name in ("epoch-0", "epoch-1", "best", "last"):
+        torch.testing.assert_close(ours.load(name), solo.load(name), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("mask", MASKS, ids=lambda mask: "-".join(map(str, mask.values())))
+def test_each_member_follows_its_solo_run(store, tmp_path, mask, optimizer, device):
+    configs = members(optimizer, **mask)
+    assert stacked(store, configs, device) == ["done"] * 3
+    for config in configs:
+        assert_follows_its_solo_run(store, tmp_path, config, device)
+    assert json.loads((store.folder(configs[1]).path / "provenance.json").read_text())["stack"] == 3
+
+
+def test_solo_numbers_are_those_from_before_stacks(store):
+    before = [pytest.approx(row, rel=1e-6) for row in BEFORE]
+    assert [row["train_loss"] for row in numbers(trained(store, tiny(mask="topk")))] == before
+
+
+def test_a_member_that_diverges_changes_no_other(store, tmp_path):
+    first, second, _ = members(mask="topk")
+    wild = first.model_copy(update={"lr": 1e30})
+    assert stacked(store, [first, wild, second]) == ["done", "diverged", "done"]
+    assert len(store.folder(wild).metrics()) == 1
+    other = Store(tmp_path / "other")
+    stacked(other, [second, members(mask="topk")[2], first])
+    for config in (first, second):
+        assert numbers(store.folder(config)) == numbers(other.folder(config))
+
+
+def stopping_at(share):
+    stop = threading.Event()
+    return "cpu", stop, lambda done: stop.set() if done >= share else None
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_stopped_stack_resumes_regrouped_or_solo(store, tmp_path, optimizer):
+    a, b, c = members(optimizer, epochs=3)
+    fresh, shorter = a.model_copy(update={"seed": 7}), a.model_copy(update={"seed": 8, "epochs": 1})
+    assert stacked(store, [a, b], *stopping_at(0.4)) == ["paused"] * 2
+    assert execute(c, store.folder(c), *stopping_at(0.8))[0] == "paused"
+    trained(store, shorter)
+    longer = shorter.model_copy(update={"epochs": 3})
+    assert stacked(store, [c, fresh, b, longer]) == ["done"] * 4  # from four different steps
+    trained(store, a)
+    for config in (a, b, c, fresh, longer):
+        assert_follows_its_solo_run(store, tmp_path, config)
+
+
+def test_finished_and_held_runs_are_left_out(store):
+    done, held, new = members()
+    before = trained(store, done).metrics()
+    store.folder(held).path.mkdir()
+    with Lease(store.folder(held).path):
+        assert stacked(store, [done, held, new]) == ["done", "running", "done"]
+    assert store.folder(done).metrics() == before
+
+
+def test_a_stack_without_memory_loses_nothing(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "CHECKPOINT_EVERY_S", 0.0)
+    monkeypatch.setattr(run, "MAX_SHARE_SAVING", 1e9)
+    configs = members()
+    with monkeypatch.context() as small:
+        small.setattr(train, "sums_over", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+        assert (
+            execute_stack(configs, list(map(store.folder, configs))) == [("split", NO_MEMORY)] * 3
+        )
+    assert [store.folder(config).load("state")["step"] for config in configs] == [2] * 3
+    assert stacked(store, configs[:2]) == ["done"] * 2
+    assert_follows_its_solo_run(store, tmp_path, configs[0])
+
+
+@pytest.mark.slow
+def test_the_queue_halves_a_stack_that_does_not_fit(store, tmp_path, monkeypatch, capsys):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from papercore.attention import stacked\nplain = stacked.StackedOptimizer.clip\n"
+        "def clip(self, limit):\n    if len(self._configs) > 2: raise MemoryError\n"
+        "    return plain(self, limit)\nstacked.StackedOptimizer.clip = clip\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    configs = [tiny(seed=seed) for seed in range(4)]
+    assert queue.train_missing(store, configs, device="cpu", jobs=1, stack=8) == []
+    assert "A stack of 4 ran out of memory; its runs carry on in stacks of 2" in "".join(
+        capsys.readouterr()
+    )
+    assert [store.folder(config).status() for config in configs] == ["done"] * 4
+
+
+@pytest.mark.slow
+def test_the_command_stacks_what_it_can(store, tmp_path):
+    own = [tiny(mask=f"{ROOT}/examples/masks.py:strided", seed=seed) for seed in (1, 2)]
+    configs = [*members(), tiny(d_model=4), *own]
+    papercore("train", *(write(tmp_path, config) for config in configs), "--stack", 8, "--jobs", 1)
+    files = (store.folder(config).path / "provenance.json" for config in configs)
+    assert [json.loads(file.read_text())["stack"] for file in files] == [3, 3, 3, 1, 1, 1]
+    assert load_model(store.folder(configs[1]).path)(torch.zeros(4, 20).long()).shape == (4, 2)
+
+
+def test_on_a_gpu_stacks_fit_the_free_memory(monkeypatch):
+    configs = [tiny(seed=seed, mask=mask) for seed in range(10) for mask in ("full", "topk")]
+    assert lay_out(configs, "cpu", None, None).sizes == {}
+    monkeypatch.setattr(devices, "visible_gpus", lambda: ["0"])
+    monkeypatch.setattr(devices, "free_memory", lambda: 10**11)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 16)
+    for room, size in [(100, 10), (6.5, 6), (0, 1)]:
+        free = 4 * (1e9 + room * configs[0].stack_bytes()) / 0.8
+        monkeypatch.setattr("torch.cuda.mem_get_info", lambda _, free=free: (free, free))
+        layout = lay_out(configs, "cuda", None, None)
+        assert layout.size(configs[0]) == size
+    assert [slot.only_stacks for slot in layout.slots] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_stacked_step_reads_nothing_back(optimizer):
+    configs, meta = members(optimizer, mask="topk"), torch.device("meta")
+    stack = StackedOptimizer(configs, [build_model(config) for config in configs], meta)
+    tokens = torch.zeros(3, 25, 20, dtype=torch.int64, device=meta)
+    _, norms = train.train_step(stack.model, stack, tokens, tokens[..., 0], tokens[..., 0])
+    assert norms.shape == (3, 1)
+
+
+def test_a_stack_makes_as_many_calls_whatever_its_size():
+    assert operator_calls(tiny(), 2) == operator_calls(tiny(), 8)
