@@ -98,7 +98,7 @@ def on_a_gpu() -> list[bool]:
     print(torch.cuda.get_device_name())
     met = []
     for config in (AttentionConfig(mask=mask) for mask in MASKS):
-        plain = PlainEncoder(config, build_model(config)).cuda()
+        plain = PlainEncoder(config, build_model(config).state_dict()).cuda()
         sgd = torch.optim.SGD(plain.parameters(), config.lr)
         tokens, labels, _ = batch(config, 1, torch.device("cuda"))
 

@@ -69,7 +69,7 @@ def test_a_member_that_diverges_changes_no_other(store, tmp_path):
     assert stacked(store, [first, wild, second]) == ["done", "diverged", "done"]
     assert len(store.folder(wild).metrics()) == 1
     other = Store(tmp_path / "other")
-    stacked(other, [second, members(mask="topk")[2], first])
+    stacked(other, [first, members(mask="topk")[2], second])
     for config in (first, second):
         assert numbers(store.folder(config)) == numbers(other.folder(config))
 

@@ -73,7 +73,7 @@ def _beside(values: dict[str, Any], kind: type[RunConfig], folder: Path) -> dict
                 else value
             )
         elif key == "parent" and isinstance(value, dict) and key in kind.model_fields:
-            found[key] = _beside(value, kind.model_fields[key].annotation, folder)  # type: ignore[arg-type, assignment]
+            found[key] = _beside(value, kind.model_fields[key].annotation, folder)  # type: ignore[arg-type]
     return values | found
 
 

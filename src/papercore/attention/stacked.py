@@ -68,8 +68,9 @@ class StackedOptimizer:
 
     def clip(self, limit: float) -> Tensor:
         """`clip_grad_norm_` for each member. It comes before every `step`."""
-        parts = [p.grad.flatten(1) for p in self._parameters if p.grad is not None]
-        gradient = torch.cat(parts, 1)
+        # A key's bias cancels in the softmax, so it has no gradient, and Adam no state for it.
+        parts = (torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters)
+        gradient = torch.cat([part.flatten(1) for part in parts], 1)
         norms: Tensor = torch.linalg.vector_norm(gradient, dim=1, keepdim=True)
         self._move.grad = gradient.mul_((limit / (norms + 1e-6)).clamp(max=1))
         return norms
@@ -118,10 +119,12 @@ class StackedOptimizer:
 
     def _load_state(self, member: int, saved: dict[str, Any]) -> None:
         """A member joins at the stack's own step, so Adam's count is the same for all."""
-        if not (parts := [saved["state"][index] for index in sorted(saved["state"])]):
+        if not (known := saved["state"]):
             return
         state = self._rule.state[self._move]
-        state["step"] = parts[0]["step"].to(self._move.device, copy=True)
+        state["step"] = known[0]["step"].to(self._move.device, copy=True)
         for key in MOMENTS:
-            moment = state.setdefault(key, torch.zeros_like(self._move))
-            moment[member] = self._row([part[key] for part in parts])
+            parts = [
+                known[i][key] if i in known else torch.zeros(n) for i, n in enumerate(self._sizes)
+            ]
+            state.setdefault(key, torch.zeros_like(self._move))[member] = self._row(parts)

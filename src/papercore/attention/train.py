@@ -46,7 +46,7 @@ def train_stack(configs: Sequence[AttentionConfig], stack: Stack) -> None:
     count = labels.shape[-1]
     steps_per_epoch = math.ceil(count / config.batch_size)
 
-    def draws(epoch: int, stream: int, count: int) -> Tensor:
+    def draws(epoch: int, stream: int, count: int) -> Any:
         return together(
             [keys_for(each.seed, epoch, stream, count=count) for each in configs], device
         )
@@ -76,7 +76,7 @@ def train_stack(configs: Sequence[AttentionConfig], stack: Stack) -> None:
         ]
         totals = torch.stack(sums, -2).view(len(configs), -1, 2).tolist()  # the epoch's one read
         for member in sorted(stack.active):
-            metrics = {}
+            metrics: dict[str, float] = {}
             for (name, (_, y)), (loss, right) in zip(splits.items(), totals[member], strict=True):
                 metrics |= {f"{name}_loss": loss / y.shape[-1], f"{name}_acc": right / y.shape[-1]}
             with stack.member(member) as run:

@@ -27,12 +27,12 @@ def plan_points(sweeps: Sequence[str], plan: Callable[[list[str]], list[Plan]]) 
     """Every combination. `plan` takes a point as texts for `--set`."""
     axes: dict[str, list[Any]] = {}
     for text in sweeps:
-        key, _, values = (part.strip() for part in text.partition("="))
-        if not (key and values) or key.lower() in axes:
+        key, _, items = (part.strip() for part in text.partition("="))
+        if not (key and items) or key.lower() in axes:
             raise UserError(f"--sweep {text:.60}: give each key once, as in --sweep lr=0.1,0.3")
         if key.lower().rpartition(".")[2] in ("outputs", "device", "source", "figures", "profile"):
             raise UserError(f"--sweep {key}: that changes no run; give it one value")
-        listed = parse_value(f"[{values}]", source=f"--sweep {key}")
+        listed = parse_value(f"[{items}]", source=f"--sweep {key}")
         axes[key.lower()] = [None if value == "None" else value for value in listed]
     if (count := math.prod(map(len, axes.values()))) > MAX_POINTS:
         raise UserError(f"--sweep: that is {count:,} points; use at most {MAX_POINTS:,}")

@@ -28,7 +28,9 @@ def write_index(folder: Path) -> Path:
     """The report, and its claims as a table in LaTeX and CSV."""
     results = Results(folder)
     claims = [c | {"spread": spread_of(c), "strip": _strip(c)} for c in results.claims()]
-    notebooks = {name: note | _prose(folder, name) for name, note in results.notebooks().items()}
+    notebooks: dict[str, dict[str, Any]] = {
+        name: note | _prose(folder, name) for name, note in results.notebooks().items()
+    }
     origin: dict[str, dict[str, None]] = {}
     for note in notebooks.values():
         for key, values in (note["code"] | note["hardware"]).items():
