@@ -1,6 +1,6 @@
 # Evidence on a CPU: the three compact panels of Figure 1, with the paper's rates and dropout.
 #   papercore run 01 --profile laptop
-# 3 tasks x 6 variants x 3 seeds = 54 runs; an estimated 95 minutes on 2 cores.
+# (4 + 6 + 6 variants) x 3 seeds = 48 runs.
 # Even Pairs has the paper's model and data. The other two tasks are scaled down.
 profile: laptop
 figures: []
@@ -29,7 +29,7 @@ n_valid: null
 n_test: null
 seq_len: null
 by_task:
-  - {task: even_pairs, epochs: 60}
+  - {task: even_pairs, epochs: 60, global_tokens: 0}
   - {task: missing_duplicates, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 2, seq_len: 20, epochs: 150}
   - {task: listops, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 3, seq_len: 60, epochs: 60}
 data_folder: null

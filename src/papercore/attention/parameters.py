@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 else:
     Recipe = optional_keys(AttentionConfig, RECIPE_KEYS)
 Variant = Annotated[dict[str, Any], _overrides((*MASK_KEYS, *RECIPE_KEYS))]
-TaskRecipe = Annotated[dict[str, Any], _overrides(("task", *RECIPE_KEYS))]
+TaskRecipe = Annotated[dict[str, Any], _overrides(("task", "global_tokens", *RECIPE_KEYS))]
 
 
 class Parameters(StudyParameters, Recipe):
@@ -82,6 +82,7 @@ class Parameters(StudyParameters, Recipe):
         for overrides in self.by_task:
             recipe = recipe | (overrides if overrides.get("task", task) == task else {})
         recipe = recipe | {key: own[key] for key in self.changed if key in own}
+        most = recipe.pop("global_tokens", None)  # of the paper's variants that the task shows
         if task != "listops" and "listops" in self.tasks:
             recipe.pop("data_folder", None)
         variants = [
@@ -89,6 +90,7 @@ class Parameters(StudyParameters, Recipe):
                 recipe | _own_rate(variant) | variant | fixed | {"task": task}, source=task
             )
             for variant in self._variants(layout)
+            if self.variants or most is None or variant.get("global_tokens", 0) <= most
         ]
         if self.split == "test" and not all(config.n_test for config in variants):
             raise UserError("`split` is test, but the runs have no test set; set `n_test`")

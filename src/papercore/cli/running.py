@@ -21,6 +21,9 @@ def run(
     no_train: Annotated[
         bool, typer.Option("--no-train", help="Draw from the runs that exist; list the others.")
     ] = False,
+    export: Annotated[
+        bool, typer.Option("--export", help="Copy the runs, without weights, to the results.")
+    ] = False,
     source: Annotated[
         str | None, typer.Option(help="ours, or imported: draw from `papercore import`'s runs.")
     ] = None,
@@ -43,7 +46,9 @@ def run(
     dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb, stack)
     flags = {"device": device, "outputs": outputs, "source": source}
     points = options.points(notebooks, profile, figure, set_, sweep, **flags)
-    result = run_notebooks(sweeps.distinct_plans(points), train=not no_train, dispatch=dispatch)
+    result = run_notebooks(
+        sweeps.distinct_plans(points), train=not no_train, dispatch=dispatch, with_export=export
+    )
     print(result.summary)
     if sweep and (no_train or dispatch.sees_the_end):
         print(sweeps.summarise(points))

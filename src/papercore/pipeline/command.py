@@ -12,9 +12,10 @@ from pathlib import Path
 
 from papercore.data.files import require_writable
 from papercore.pipeline.planning import Plan
-from papercore.pipeline.session import NO_TRAIN
+from papercore.pipeline.session import NO_TRAIN, WITH_EXPORT
 from papercore.report.results import Results, spread_of
 from papercore.runs.dispatch import Dispatch
+from papercore.runs.export import export
 from papercore.runs.imported import ImportedStore
 from papercore.runs.progress import counted, say
 from papercore.runs.store import distinct
@@ -30,11 +31,17 @@ class Result:
 
 
 def run_notebooks(
-    plans: Sequence[Plan], *, train: bool = True, dispatch: Dispatch | None = None
+    plans: Sequence[Plan],
+    *,
+    train: bool = True,
+    dispatch: Dispatch | None = None,
+    with_export: bool = False,
 ) -> Result:
     dispatch = dispatch or Dispatch()
     for plan in plans:
         plan.session.require_writable()
+        if not train:
+            plan.session.read_export()
     store, device = plans[0].session.store, plans[0].session.values["device"]
     configs = [config for plan in plans for config in plan.configs]
     if isinstance(store, ImportedStore):
@@ -51,7 +58,7 @@ def run_notebooks(
         for plan, ids in list(waiting):
             if ids.isdisjoint(unfinished):
                 waiting.remove((plan, ids))
-                started.append((plan, kernels.submit(_execute, plan, abort)))
+                started.append((plan, kernels.submit(_execute, plan, train, abort)))
 
     try:
         failed_runs = dispatch.train(store, configs, device, start_those_ready) if train else []
@@ -62,6 +69,8 @@ def run_notebooks(
         kernels.shutdown(cancel_futures=True)
     missing = [config.id for config in store.missing(configs)]
     finished = [plan for plan, problem in problems if not problem]
+    for plan in finished if with_export else []:
+        export(store, plan.configs, plan.session.folder)
     failures = [*map(str, failed_runs), *(problem for _, problem in problems if problem)]
     summary = _summary(finished, missing)
     if isinstance(store, ImportedStore) and len(missing) == len(distinct(configs)):
@@ -69,7 +78,7 @@ def run_notebooks(
     return Result(summary, failures)
 
 
-def _execute(plan: Plan, abort: threading.Event) -> str | None:
+def _execute(plan: Plan, trained: bool, abort: threading.Event) -> str | None:
     """Run the notebook in a process of its own. Returns what went wrong, if anything."""
     session, name = plan.session, plan.notebook.name
     require_writable(session.folder / "notebooks")
@@ -78,7 +87,10 @@ def _execute(plan: Plan, abort: threading.Event) -> str | None:
     figures = [figure for figure in session.values["figures"] if session.offers(figure)]
     # The folder goes by the environment, so that an executed notebook names no local path.
     parameters = session.values | {"figures": figures, "outputs": None}
-    environment = {NO_TRAIN: "1", "PAPERCORE_OUTPUTS": str(session.store.outputs)}
+    environment = {
+        NO_TRAIN: "1" if trained else WITH_EXPORT,
+        "PAPERCORE_OUTPUTS": str(session.store.outputs),
+    }
     command = [sys.executable, "-P", "-m", "papercore.pipeline.kernel", plan.notebook.path, target]
     say(f"Executing {name}.")
     with (

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from papercore.data.files import require_writable
 from papercore.errors import UserError, suggest
 from papercore.pipeline import origin, parameters
-from papercore.pipeline.notebooks import Notebook, find_profile
+from papercore.pipeline.notebooks import Notebook, find_profile, project_root
 from papercore.report.parameters import StudyParameters
 from papercore.report.results import Results
 from papercore.runs.config import Measurement, RunConfig
+from papercore.runs.export import StoreWithExport
 from papercore.runs.imported import ImportedStore
 from papercore.runs.progress import counted, say
 from papercore.runs.queue import train_missing
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from papercore.report.claims import Claim
     from papercore.report.exhibits import Exhibit
 
-NO_TRAIN = "PAPERCORE_NO_TRAIN"
+NO_TRAIN, WITH_EXPORT = "PAPERCORE_NO_TRAIN", "with the export"
 Needs = Mapping[str, Sequence[RunConfig]]
 
 
@@ -59,11 +60,20 @@ class Session:
         self.store = (ImportedStore if self.imported else Store)(self.values["outputs"])
         results = parameters.results_name(self.profile + "-imported" * self.imported, self.changed)
         self.folder = self.store.outputs / results
+        if os.environ.get(NO_TRAIN) == WITH_EXPORT:
+            self.read_export()
+        self.by_hand = "In" in namespace and not _injected_names(namespace)
         self.needs: Needs = {}
         self._note = functools.partial(Results(self.folder).note, notebook.name)
         self._aliases = aliases or {}
         self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
         self._verdicts: list[dict[str, Any]] = []
+
+    def read_export(self) -> None:
+        """Count the runs that were shipped with this profile's results as finished."""
+        if not self.imported:
+            homes = dict.fromkeys([self.store.outputs, project_root() / "outputs"])
+            self.store = StoreWithExport(self.store.outputs, (h / self.profile for h in homes))
 
     def select(self, ids: Iterable[str], default: bool = True) -> list[str]:
         """Those of `ids` that `figures` asks for. If it is empty: all of them, when `default`."""
