@@ -73,6 +73,7 @@ def test_a_run_folder_executes_nothing_without_trust(store, idea, tmp_path):
         ("mask", "def mine(s, k):\n    return s > 9", "line 2.*query 0 is left without a key"),
         ("mask", "def mine(s, k):\n    return s", "line 2.*return a tensor of booleans"),
         ("mask", "def mine(s, k):\n    s.nope()\n    return s", "line 2.*AttributeError"),
+        ("mask", "def mine(s, k):\n    if k:\n        return s\n    return s > 0", "line 3"),
         ("mask", "def mine(s):\n    return s", r"takes \(scores, size\)"),
         ("mask", "x = 1\n1 / 0", "line 2, `1 / 0`: ZeroDivisionError"),
         ("mask", "x = 1\ndef mine(:", "line 2.*SyntaxError"),
@@ -95,6 +96,13 @@ def test_ideas_join_the_papers_variants(idea):
     assert runs("masks=ideas.py:top") == runs("variants=[{mask: ideas.py:top}]") > runs()
     assert len(runs("masks=ideas.py:top") - runs()) == 3
     assert len(runs("masks=full,ideas.py:top")) == 6
+    assert len(runs("masks=topk,ideas.py:top")) == 9  # its effect needs full attention
+    needs = plan_notebooks(["01"], "quick", sets=["optimizer=ideas.py:Adam"])[0].needs
+    assert [id for id in needs if "own" in id] == ["own-adam"]
+    assert {(run.optimizer, run.lr) for run in needs["own-adam"]} == {
+        ("sgd", 0.3),
+        ("ideas.py:Adam", 1e-3),
+    }
 
 
 def test_a_data_file_reads_alike_however_it_is_saved(store, tmp_path):
@@ -109,6 +117,11 @@ def test_a_data_file_reads_alike_however_it_is_saved(store, tmp_path):
     spelt = [(" ".join(found.symbols[i] for i in row)) for row in found.rows]
     assert sorted(zip(spelt, (found.classes[i] for i in found.labels), strict=True)) == sorted(ROWS)
     folder = trained(store, one)
+    saved.write_text("sequence,label\n" + "ab,X\nba,x\nsequence,label\naa,y\n" * 4)
+    assert own_data.read(str(saved)).classes == ["x", "y"]
+    saved.write_text(saved.read_text() + "a b,y\n")
+    with pytest.raises(UserError, match="line 18: `sequence` has a space"):
+        own_data.read(str(saved))
     clean.write_text("text,label\n")
     assert load_model(folder.path)(torch.tensor([[0, 1, 3]])).shape == (1, 2)
     with pytest.raises(UserError, match="header with the columns sequence, label"):

@@ -66,6 +66,15 @@ def test_curves_are_marked_and_satisfy_no_request(theirs, store):
     assert len(store.missing(plan.configs)) == 6
 
 
+def test_a_curve_that_stops_early_has_diverged_until_the_rest_arrives(theirs):
+    whole = curve(theirs).read_text()
+    curve(theirs).write_text("".join(whole.splitlines(keepends=True)[:2]))
+    (folder,) = imported(curve(theirs))
+    assert (folder.status(), folder.metrics()[1]["train_loss"]) == ("diverged", None)
+    curve(theirs).write_text(whole)
+    assert imported(curve(theirs))[0].status() == "done"
+
+
 def test_a_spreadsheet_and_a_changed_name_change_nothing(theirs, tmp_path):
     (folder,) = imported(curve(theirs))
     clean = folder.metrics()
@@ -124,7 +133,8 @@ def test_figures_are_redrawn_from_imports(theirs, store):
         (theirs / f"metrics_d{width}_4k.jsonl").write_text("\n".join(map(json.dumps, lines)))
     assert len(papercore("import", theirs).stdout.split()) == 9
     paper = ["run", "--profile", "paper", "--source", "imported"]
-    assert "The nearest has" in papercore(*paper, "01", "--figure", "fig1btop").stdout
+    hint = papercore(*paper, "01", "--figure", "fig1btop").stdout.partition("settings: ")[2]
+    assert set(hint.split()) == {"--set", *THEIR_SETTINGS.split()[:-1]}
     sets = [f"01.{text}" for text in THEIR_SETTINGS.split()] + ["max_steps=200", "curve_widths=8"]
     papercore(*paper, "01", "07", "09", "10", *(f"--set={text}" for text in sets))
 

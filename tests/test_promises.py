@@ -6,7 +6,7 @@ import json
 import pkgutil
 import tarfile
 
-import pytest
+import pandas as pd
 import typer
 from helpers import ROOT, numbers, trained
 
@@ -59,7 +59,8 @@ def test_a_stored_run_of_each_kind_opens_and_resumes(tmp_path):
         folder = trained(old, config)
         assert folder.log.read_text().count("starting at step 0") == 1
         expected = numbers(trained(fresh, config))
-        assert numbers(folder) == [pytest.approx(row, rel=1e-3, abs=1e-6) for row in expected]
+        found, expected = pd.DataFrame(numbers(folder)), pd.DataFrame(expected)
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-6)
         if not hasattr(config, "parent"):
             assert not load_model(folder.path).training
 

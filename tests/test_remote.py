@@ -55,6 +55,7 @@ def test_a_remote_run_stops_carries_on_and_has_local_numbers(store, tmp_path):
     assert "still running" in remote("run", *arguments, ok=False)
     wait_until(lambda: folder.metrics() or (there / "outputs/remote/exit").exists(), 600)
     assert "Stopped" in remote("stop"), remote("logs")
+    (there / "notebooks/99_gone.ipynb").touch()
     assert "1 paused" in remote("status")
     remote("run", *arguments)
     assert "Results:" in remote("logs", "--follow")
@@ -63,6 +64,7 @@ def test_a_remote_run_stops_carries_on_and_has_local_numbers(store, tmp_path):
     assert numbers(store.folder(config)) == numbers(trained(Store(tmp_path / "local"), config))
     assert list(store.outputs.glob("hosts/one/smoke-*/figures/attention/fig1btop.png"))
     assert not list(there.rglob("ran"))
+    assert not (there / "notebooks/99_gone.ipynb").exists()
 
 
 def test_pulls_from_two_hosts_make_one_figure(store, tmp_path):
@@ -111,6 +113,7 @@ def test_a_dropped_connection_leaves_the_store_as_it_was(store, tmp_path, monkey
         (["status", "--", "-oProxyCommand=false"], "is not a host"),
         (["pull", "one", "--dir", "/no/such/folder"], "holds no papercore"),
         (["run", "down", "--set", "nlayers=1"], "did you mean `n_layers`"),
+        (["run", "down", "--executor", "slrum"], "did you mean `slurm`"),
     ],
 )
 def test_what_goes_wrong_is_named(arguments, message):

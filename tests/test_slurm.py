@@ -117,6 +117,14 @@ def test_a_refused_or_cancelled_job_is_explained(odd_store, tmp_path):
     command = ["train", write(tmp_path, tiny(**LONG)), *SLURM]
     refused = papercore(*command, "--slurm", "partition=$(touch ran)", ok=False)
     assert "invalid partition" in refused.stderr.lower()
+    subprocess.run(
+        ["scontrol", "create", "PartitionName=short", "Nodes=ALL", "MaxTime=5"], check=True
+    )
+    assert (
+        "PartitionTimeLimit" in papercore(*command, "--slurm", "partition=short", ok=False).stderr
+    )
+    subprocess.run(["scancel", *jobs()], check=True)
+    wait_until(lambda: not jobs())
     with subprocess.Popen([*COMMAND, *command], stderr=subprocess.PIPE, text=True) as waiting:
         wait_until(odd_store.folder(tiny(**LONG)).metrics)
         subprocess.run(["scancel", *jobs()], check=True)

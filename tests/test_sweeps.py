@@ -12,6 +12,7 @@ from papercore import UserError
 from papercore.attention import TOPK_LEARNS_FASTER
 from papercore.cli import options
 from papercore.data.files import write_json
+from papercore.report import sweep
 from papercore.report.claims import about_an_idea
 from papercore.report.compare import compare
 from papercore.report.exhibits import Table
@@ -31,6 +32,27 @@ def test_sweeps_cross():
     assert [(p.plans[0].configs[0].lr, len(p.plans[0].configs)) for p in found] == [
         *[(0.1, 12), (0.1, 6), (0.001, 12), (0.001, 6)]
     ]
+
+
+def test_a_swept_value_beats_a_tasks_exception_even_if_it_is_the_profiles():
+    found = options.points(["01"], "quick", [], ["tasks=missing_duplicates"], ["n_layers=2,3"])
+    assert [{c.n_layers for c in point.plans[0].configs} for point in found] == [{2}, {3}]
+    assert points("n_layers=3")[0].plans[0].session.folder.name == "quick"
+
+
+def test_any_parameter_can_be_tabulated(tmp_path):
+    (claim,) = Results(results(tmp_path, [1, (2, float("inf")), 3])).claims()
+    unjudged = claim | {"verdict": "not run", "per_seed": [], "seeds": [], "measured": None}
+    rows = [claim | {"point": {"seeds": "[1]"}}, unjudged | {"point": {"seeds": "[2]"}}]
+    assert sweep.table(rows, ["seeds"]).data["seeds"].tolist() == ["[1]", "[2]"]
+    assert sweep.figure(rows, ["seeds"]).data["low"].tolist() == [1, 2, 3]
+
+
+def test_an_edited_idea_takes_its_old_figures_out_of_the_report(tmp_path):
+    folder = Results(results(tmp_path, [1, 2, 3]))
+    for version, kept in [("sha256:a", 1), ("sha256:a", 1), ("sha256:b", 0)]:
+        folder.begin("01_a", False, data={}, hardware={}, code={"mine": [version]})
+        assert len(folder.claims()) == kept
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from papercore.attention import own_data
 from papercore.attention.claims import TOPK_LEARNS_FASTER
 from papercore.attention.config import AttentionConfig
 from papercore.attention.parameters import Parameters
-from papercore.data.own_code import short_name
+from papercore.data.own_code import is_own, short_name
 from papercore.report.claims import Claim, about_an_idea
 
 
@@ -25,12 +25,16 @@ def own_figures(tasks: Sequence[str]) -> dict[str, tuple[str, str, str]]:
 def idea_claims(parameters: Parameters) -> dict[str, tuple[Claim, list[AttentionConfig]]]:
     """Each idea's speed-up over full attention, by the rule of the paper's own claim."""
     claims: dict[str, tuple[Claim, list[AttentionConfig]]] = {}
+    plain = parameters.model_copy(update={"masks": ["full"], "variants": []})
+    if is_own(plain.optimizer):  # type: ignore[attr-defined]
+        plain = plain.model_copy(update={"optimizer": None})
     for task in parameters.tasks:
         runs = parameters.runs(task)
         count = len(runs) // len(parameters.seeds)
         variants = [runs[index::count] for index in range(count)]
-        baseline = next((v for v in variants if v[0].mask == "full" and not v[0].own_code), None)
-        for variant in (v for v in variants if v[0].own_code):
+        for variant in (v for v in variants if v[0].mask == "full" or is_own(v[0].mask)):
+            if not variant[0].own_code:
+                continue
             name = "+".join(short_name(str(code)) for code in variant[0].own_code.values())
             claim = about_an_idea(
                 TOPK_LEARNS_FASTER,
@@ -40,5 +44,5 @@ def idea_claims(parameters: Parameters) -> dict[str, tuple[Claim, list[Attention
             )
             while (id := claim.id_for(task, parameters.tasks)) in claims:  # other settings of it
                 claim = replace(claim, id=f"{claim.id}+")
-            claims[id] = claim, baseline + variant if baseline else []
+            claims[id] = claim, plain.runs(task) + variant
     return claims

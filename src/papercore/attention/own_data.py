@@ -68,7 +68,7 @@ def read(task: str) -> Sequences:
 
 @functools.lru_cache(maxsize=4)
 def _read(path: Path, _version: Any) -> Sequences:
-    texts, labels, total = [], [], 0
+    texts, labels, spaced, total = [], [], [], 0
     for line, (text, label) in read_rows(path, ["sequence", "label"]):
         if not (text and label):
             raise UserError(
@@ -77,8 +77,14 @@ def _read(path: Path, _version: Any) -> Sequences:
         if (total := total + len(text)) > MAX_TOKENS:
             raise UserError(f"{path} holds over {MAX_TOKENS:,} characters; use a part of it")
         texts.append(text)
-        labels.append(label)
-    in_words = any(len(text.split()) > 1 for text in texts)
+        labels.append(label.casefold())
+        spaced += [line] * (len(text.split()) > 1)
+    in_words = 2 * len(spaced) > len(texts)
+    if spaced and not in_words:
+        raise UserError(
+            f"{path}, line {spaced[0]}: `sequence` has a space, but most have none, so each of "
+            "their characters is a token; remove it, or put spaces between all tokens"
+        )
     sequences = [text.split() if in_words else list(text) for text in texts]
     symbols, classes = sorted({s for row in sequences for s in row}), sorted(set(labels))
     for found, least, most, what in [

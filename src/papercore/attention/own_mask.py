@@ -31,7 +31,7 @@ class OwnMask(Mask):
             with code.blamed():
                 allowed = self._function(scores, self.size)
         except TypeError as error:
-            raise code.fault(code.last_line(), f"a mask takes (scores, size): {error}") from None
+            raise code.fault(code.first_line(), f"a mask takes (scores, size): {error}") from None
         problem = None
         if not isinstance(allowed, Tensor) or allowed.dtype != torch.bool:
             kind = getattr(allowed, "dtype", type(allowed).__name__)
@@ -43,7 +43,7 @@ class OwnMask(Mask):
             query = int(blind.nonzero()[0, -1])
             problem = f"query {query} is left without a key; allow it one, such as itself"
         if problem:
-            raise code.fault(code.last_line(), problem)
+            raise code.fault(code.returning_line(scores, self.size), problem)
         return torch.as_tensor(allowed, device=scores.device)
 
     def check(self, n: int) -> None:

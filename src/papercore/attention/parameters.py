@@ -22,7 +22,7 @@ from papercore.attention.measurements import (
     StatisticsConfig,
     checkpoints,
 )
-from papercore.data.own_code import is_own
+from papercore.data.own_code import is_own, require_distinct_names
 from papercore.data.settings import Count, Number, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.landscape.patches import GridSize, patches
@@ -38,11 +38,6 @@ PAPER_SIZES, PAPER_GLOBAL_TOKENS = (5, 9), (0, 1, 3)
 def _overrides(keys: tuple[str, ...]) -> AfterValidator:
     schema = optional_keys(AttentionConfig, keys)
     return AfterValidator(lambda values: schema.parse(values).model_dump(include=set(values)))
-
-
-def _own_rate(variant: dict[str, Any]) -> dict[str, None]:
-    """The recipe's rate was chosen for SGD, so a user's optimiser starts from Adam's."""
-    return dict.fromkeys(("lr", "lr_decay")) if is_own(variant.get("optimizer")) else {}
 
 
 if TYPE_CHECKING:
@@ -87,7 +82,8 @@ class Parameters(StudyParameters, Recipe):
             recipe.pop("data_folder", None)
         variants = [
             AttentionConfig.parse(
-                recipe | _own_rate(variant) | variant | fixed | {"task": task}, source=task
+                recipe | self._own_rate(recipe | variant) | variant | fixed | {"task": task},
+                source=task,
             )
             for variant in self._variants(layout)
             if self.variants or most is None or variant.get("global_tokens", 0) <= most
@@ -95,6 +91,11 @@ class Parameters(StudyParameters, Recipe):
         if self.split == "test" and not all(config.n_test for config in variants):
             raise UserError("`split` is test, but the runs have no test set; set `n_test`")
         return [v.model_copy(update={"seed": seed}) for seed in self.seeds for v in variants]
+
+    def _own_rate(self, settings: dict[str, Any]) -> dict[str, None]:
+        """The profile's rate was chosen for SGD, so a user's optimiser starts from Adam's."""
+        keys = {"lr", "lr_decay"} - set(self.changed)
+        return dict.fromkeys(keys) if is_own(settings.get("optimizer")) else {}
 
     def plotted(self, metric: str) -> str:
         """The paper's metric for a figure, unless `split` or `metric` say otherwise."""
@@ -121,6 +122,7 @@ class Parameters(StudyParameters, Recipe):
                 raise UserError("`variants`: `mask_size` needs a mask; add one, as in `mask: topk`")
         variants = self.variants if replaced else papers + self.variants  # ideas alone are added
         variants = variants + [v for v in own if all(v["mask"] != w.get("mask") for w in variants)]
+        require_distinct_names(value for variant in variants for value in variant.values())
         shown = [v for v in variants if not masks or v.get("mask", "full") in masks]
         if not shown:
             raise UserError("`masks` hides every one of `variants`; leave it empty to show all")

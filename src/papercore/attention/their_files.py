@@ -34,12 +34,13 @@ def read(file: Path) -> Imported:
         if checkpoint not in ("best", "last"):
             raise UserError(f"{file}: its name should end in _best.pt or _last.pt; restore it")
         name = parse(file, stem)
-        return Imported(name.config, weights={checkpoint: _weights(file, name)})
+        return Imported(
+            name.config, weights={checkpoint: _weights(file, name)}, unlike_ours=name.unlike_ours
+        )
     name = parse(file, stem.removesuffix("__lsurf"))
-    unlike_ours = "class-token" * name.has_class_token
     if stem.endswith("__lsurf"):
-        return _landscape(file, name, unlike_ours)
-    return Imported(name.config, _curves(file), unlike_ours=unlike_ours)
+        return _landscape(file, name)
+    return Imported(name.config, _curves(file, name.config.epochs), unlike_ours=name.unlike_ours)
 
 
 def our_names(weights: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +52,7 @@ def our_names(weights: dict[str, Any]) -> dict[str, Any]:
     return renamed
 
 
-def _curves(file: Path) -> list[dict[str, float]]:
+def _curves(file: Path, epochs: int) -> list[dict[str, float]]:
     columns = ["epoch", "tr-ce", "tr-ac", "va-ce", "va-ac"]
     rows: list[dict[str, float]] = []
     for line, cells in read_numbers(file, columns, optional=["te-ce", "te-ac"]):
@@ -66,7 +67,11 @@ def _curves(file: Path) -> list[dict[str, float]]:
                 rows[-1][f"{ours}_loss"] = cells[f"{theirs}-ce"]
                 rows[-1][f"{ours}_acc"] = _fraction(file, line, cells[f"{theirs}-ac"])
         if not math.isfinite(rows[-1]["train_loss"]):
-            break  # it diverged, where a run of ours would have ended
+            return rows  # it diverged, where a run of ours would have ended
+    if len(rows) > epochs:
+        raise UserError(f"{file} has {len(rows)} epochs, but its name says {epochs}; correct one")
+    if len(rows) < epochs:  # their code stops at the first loss that is not finite, and logs none
+        rows.append(dict.fromkeys(rows[-1], math.nan) | {"epoch": len(rows) + 1})
     return rows
 
 
@@ -76,7 +81,7 @@ def _fraction(file: Path, line: int, percent: float) -> float:
     return percent / 100
 
 
-def _landscape(file: Path, name: Name, unlike_ours: str) -> Imported:
+def _landscape(file: Path, name: Name) -> Imported:
     size = name.pairs.get("nsteps", "")
     if not (size.isdigit() and 2 <= int(size) <= FINEST and {"aub", "pseed"} <= set(name.pairs)):
         raise UserError(f"{file}: its name needs aub, pseed, and nsteps from 2 to {FINEST}")
@@ -88,7 +93,7 @@ def _landscape(file: Path, name: Name, unlike_ours: str) -> Imported:
         column, row = divmod(int(cells["idx"]) - 1, int(size))
         accuracy = _fraction(file, line, cells["acc"])
         rows.append({"column": column, "row": row, "loss": cells["loss"], "acc": accuracy})
-    return Imported(config, rows, facts={"size": int(size)}, unlike_ours=unlike_ours)
+    return Imported(config, rows, facts={"size": int(size)}, unlike_ours=name.unlike_ours)
 
 
 def _weights(file: Path, name: Name) -> dict[str, Any]:

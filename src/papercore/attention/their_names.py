@@ -33,6 +33,13 @@ class Name:
     def has_class_token(self) -> bool:
         return self.pairs.get("nocls", "true").lower() == "false"
 
+    @property
+    def unlike_ours(self) -> str:
+        """What no config of ours states. Other trees must not pass for the paper's ListOps."""
+        at_the_papers_size = self.config.task == "listops" and self.config.seq_len == 600
+        other_trees = at_the_papers_size and not self.data.startswith("D10-A10-l500-")
+        return "-".join(["class-token"] * self.has_class_token + [self.data] * other_trees)
+
 
 def parse(file: Path, stem: str) -> Name:
     """`stem` is the file's name without its ending. Colons may have become underscores."""

@@ -38,9 +38,10 @@ def _extras(arguments: list[str]) -> list[str]:
     parser = typer.Typer(add_completion=False)
     parser.command()(running.run)
     given = typer.main.get_command(parser).make_context("papercore run", list(arguments)).params
-    points = options.points(
-        *(given[key] for key in ("notebooks", "profile", "figure", "set_", "sweep"))
-    )
+    where = ("jobs", "executor", "slurm", "no_wait", "scripts", "wandb", "stack")
+    options.dispatch(*(given[key] for key in where))
+    what = (given[key] for key in ("notebooks", "profile", "figure", "set_", "sweep"))
+    points = options.points(*what, device=given["device"], source=given["source"])
     plans = [plan for point in points for plan in point.plans]
     needed = {
         "squad": any(getattr(run, "weights", None) for plan in plans for run in plan.configs),

@@ -11,7 +11,7 @@ import re
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -80,13 +80,27 @@ class OwnCode:
         text = linecache.getline(str(self.file), line or 1).strip()
         return UserError(f"{self.file}, line {line or 1}, `{text}`: {problem}")
 
-    def last_line(self) -> int | None:
-        """Where a function most likely returns; or where anything else is first named."""
-        code = getattr(self.load(), "__code__", None)
-        if code and code.co_filename == str(self.file):
-            return max(line or 0 for _, _, line in code.co_lines())
+    def returning_line(self, *arguments: Any) -> int | None:
+        """Where the function returns for these arguments."""
+        lines: list[int] = []
+
+        def watch(frame: types.FrameType, event: str, _: object) -> None:
+            if event == "return" and frame.f_code.co_filename == str(self.file):
+                lines.append(frame.f_lineno)
+
+        function, before = self.load(), sys.getprofile()
+        sys.setprofile(watch)
+        try:
+            function(*arguments)
+        finally:
+            sys.setprofile(before)
+        return lines[-1] if lines else self.first_line()
+
+    def first_line(self) -> int | None:
+        """Where the file defines the name."""
+        pattern = rb"^(def|class|from) .*\b%s\b|^%s\b" % ((self.name.encode(),) * 2)
         lines = enumerate(self.source().splitlines(), 1)
-        return next((number for number, line in lines if self.name.encode() in line), None)
+        return next((number for number, line in lines if re.search(pattern, line)), None)
 
 
 def is_own(value: object) -> bool:
@@ -99,6 +113,14 @@ def short_name(value: str) -> str:
     ('strided', 'topk')
     """
     return value.rpartition(":")[2].strip("_") or "own"
+
+
+def require_distinct_names(values: Iterable[object]) -> None:
+    """Figures and claims show an idea's name without its file."""
+    seen: dict[str, str] = {}
+    for value in (str(value) for value in values if is_own(value)):
+        if seen.setdefault(short_name(value).lower(), value) != value:
+            raise UserError(f"two ideas are called `{short_name(value)}`; rename one of them")
 
 
 def _own_or_known(value: Any, known: Any) -> Any:

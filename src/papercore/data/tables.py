@@ -39,7 +39,7 @@ def read_rows(
             reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
             for row in reader:
                 line, cells = header_line + reader.line_num, [cell.strip() for cell in row]
-                if not any(cells):
+                if not any(cells) or [cell.lower() for cell in cells] == header:  # joined files
                     continue
                 if len(cells) <= max(places) or any(cells[len(header) :]):
                     raise UserError(

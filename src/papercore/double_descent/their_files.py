@@ -40,9 +40,13 @@ def read(file: Path, given: Mapping[str, Any]) -> Imported:
     return Imported(TranslationConfig.parse({**given, **named, **steps}, str(file)), rows)
 
 
+def _integer(text: str) -> float:
+    return int(text) if len(text) < 18 else float(text)
+
+
 def _record(line: str, where: str, width: int) -> dict[str, Any]:
     try:
-        row = {name.lower(): value for name, value in json.loads(line).items()}
+        row = {name.lower(): value for name, value in json.loads(line, parse_int=_integer).items()}
     except (ValueError, AttributeError, RecursionError):
         raise UserError(f"{where} is not a JSON object; correct or remove it") from None
     if row.get("d_model", width) != width:

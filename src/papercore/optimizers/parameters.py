@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, PrivateAttr
 
+from papercore.data.own_code import require_distinct_names
 from papercore.data.settings import Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.optimizers import w21
@@ -137,6 +138,10 @@ class Parameters(_Parameters):
     @property
     def own_grids(self) -> dict[str, list[float]]:
         """The optimisers that `variants` adds to every stage, and their step sizes."""
+        names = [variant["optimizer"] for variant in self.variants]
+        require_distinct_names(names)
+        if len(set(names)) < len(names):
+            raise UserError("`variants` has an optimiser twice; list all its `rates` in one entry")
         return {v["optimizer"]: sorted(v.get("rates") or USUAL_RATES) for v in self.variants}
 
     def runs(

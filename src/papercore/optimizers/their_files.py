@@ -36,9 +36,12 @@ def read(file: Path, given: Mapping[str, Any]) -> Imported:
         raise UserError(f"{file} is truncated or not a plain array; get a complete copy") from None
     if not isinstance(values, np.ndarray) or values.ndim != 1 or values.dtype.kind not in "fiu":
         raise UserError(f"{file} should hold one number for each minibatch; replace it")
-    if not MIN_NOISE_SAMPLES < len(values) <= MAX_SAMPLES or not np.isfinite(values).all():
+    if (
+        not MIN_NOISE_SAMPLES < len(values) <= MAX_SAMPLES
+        or not (np.isfinite(values) & (values >= 0)).all()
+    ):
         raise UserError(
-            f"{file} needs from {MIN_NOISE_SAMPLES + 1} to {MAX_SAMPLES:,} finite values"
+            f"{file} needs from {MIN_NOISE_SAMPLES + 1} to {MAX_SAMPLES:,} finite values, none negative"
         )
     whole_batches = enumerate(values[:-1].tolist(), 1)  # the last one comes from a short batch
     rows = [{"batch": batch, "squared_norm": norm} for batch, norm in whole_batches]

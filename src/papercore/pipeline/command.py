@@ -132,7 +132,8 @@ def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
     for folder, ids in folders.items():
         for claim in (claim for claim in Results(folder).claims() if claim["id"] in ids):
             measured = (
-                claim["measured"] and f"measured {claim['measured']['text']} ({spread_of(claim)})"
+                claim["measured"]
+                and f"measured {claim['measured']['text']} (seeds: {spread_of(claim)})"
             )
             lines.append(f"{claim['verdict']:13} {claim['id']:40} {measured or ''}".rstrip())
         lines += [f"Results: {folder}", f"Report: {write_index(folder)}"]

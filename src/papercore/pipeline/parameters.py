@@ -52,5 +52,6 @@ def results_name(profile: str, changed: Mapping[str, Any]) -> str:
     if not changed:
         return profile
     words = "-".join(f"{name}-{value}" for name, value in changed.items())
+    words = re.sub(r"/[^'\s]*/(?=[^/']+\.(py:|csv|tsv))", "", words)  # a report names no folder
     slug = re.sub(r"[^a-z0-9_.]+", "-", words.lower())[:40].strip("-.")
     return f"{profile}-{slug}-{digest(repr(changed))[:6]}"

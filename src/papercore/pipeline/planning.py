@@ -13,6 +13,8 @@ from papercore.pipeline.session import Needs, Session, require_figures
 from papercore.runs.config import RunConfig
 from papercore.runs.store import with_parents
 
+EXCEPTIONS = ("by_task", "by_problem", "stages")
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -48,10 +50,9 @@ def plan_notebooks(
     notebooks = [n for n in Notebook.all() if not names or n in map(Notebook.find, names)]
     flags = {"figures": ",".join(figures), "device": device, "outputs": outputs, "source": source}
     changes = _parse_sets(sets, notebooks)
-    plans = [
-        plan(n, n.parameters(profile) | changes[n] | {k: v for k, v in flags.items() if v})
-        for n in notebooks
-    ]
+    given = {key: value for key, value in flags.items() if value}
+    changes = {n: {k: v for k, v in own.items() if k not in given} for n, own in changes.items()}
+    plans = [_plan_with(n, n.parameters(profile) | given, changes[n]) for n in notebooks]
     sessions = [each.session for each in plans]
     require_figures({name for s in sessions for name in s.values["figures"]}, sessions)
     if not any(each.needs for each in plans):
@@ -60,6 +61,19 @@ def plan_notebooks(
         if len({session.values[key] for session in sessions}) > 1:
             raise UserError(f"`{key}` differs between the notebooks; give one with --{key}")
     return [each for each in plans if each.needs]
+
+
+def _plan_with(notebook: Notebook, values: dict[str, Any], changes: dict[str, Any]) -> Plan:
+    """A value that is asked for beats a task's exception, even if it is the profile's own."""
+    first = plan(notebook, values | changes)
+    same = {k for k, v in changes.items() if v is not None and k not in first.session.changed}
+    without = {
+        name: [{k: v for k, v in entry.items() if k not in same} for entry in values[name]]
+        for name in EXCEPTIONS
+        if name not in changes and any(same & set(entry) for entry in values.get(name) or [])
+    }
+    second = plan(notebook, values | without | changes) if without else first
+    return first if second is first or second.configs == first.configs else second
 
 
 def _parse_sets(sets: Sequence[str], notebooks: list[Notebook]) -> dict[Notebook, dict[str, Any]]:

@@ -64,6 +64,7 @@ class Session:
             self.read_export()
         self.by_hand = "In" in namespace and not _injected_names(namespace)
         self.needs: Needs = {}
+        self._name = notebook.name
         self._note = functools.partial(Results(self.folder).note, notebook.name)
         self._aliases = aliases or {}
         self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
@@ -118,7 +119,13 @@ class Session:
         elif failures := train_missing(self.store, configs, device=self.values["device"]):
             raise UserError("\n".join(map(str, failures)))
         given = {k: v for k, v in self.values.items() if k not in ("figures", "outputs", "device")}
-        self._note(parameters=origin.portable(given), **origin.origin(self.store, configs))
+        Results(self.folder).begin(
+            self._name,
+            whole=not self.values["figures"],
+            parameters=origin.portable(given),
+            changed=origin.portable(self.changed),
+            **origin.origin(self.store, configs),
+        )
         return self.store.metrics(
             config for config in configs if not isinstance(config, Measurement)
         )
@@ -196,7 +203,11 @@ def require_figures(names: Iterable[str], sessions: Sequence[Session]) -> None:
 
 def _covers(name: str, id: str) -> bool:
     """`fig1` covers `fig1b` and `fig1btop`, but not `fig10a`. A claim covers only itself."""
-    return id == name or (id.startswith(name) and id[len(name)].isalpha() and "/" not in id)
+    return id == name or (
+        id.startswith(name)
+        and (id[len(name)].isalpha() or (id.startswith("own-") and id[len(name)] == "-"))
+        and "/" not in id
+    )
 
 
 def _injected_names(namespace: Mapping[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from papercore.data.settings import parse_value
 from papercore.errors import UserError
+from papercore.pipeline.origin import portable
 from papercore.pipeline.planning import Plan
 from papercore.report.results import Results
 from papercore.runs.config import digest
@@ -59,15 +60,15 @@ def summarise(points: Sequence[Point]) -> str:
 
     keys, session = list(points[0].values), points[0].plans[0].session
     rows = [
-        {key: _as_text(value) for key, value in point.values.items()} | claim
+        claim | {"point": {key: _as_text(value) for key, value in point.values.items()}}
         for point in points
         for plan in point.plans
         if any(key.rpartition(".")[2] in plan.notebook.defaults for key in keys)
         for claim in Results(plan.session.folder).claims()
-        if claim["id"] in plan.needs and claim["per_seed"]
+        if claim["id"] in plan.needs
     ]
-    if not rows:
-        return "The sweep has no claim to tabulate; each point's figures are in its own folder."
+    if not any(row["per_seed"] for row in rows):
+        return "These points judge no claim, so there is nothing to tabulate; each point's figures are in its own folder."
     folders = [[plan.session.folder.name for plan in point.plans] for point in points]
     words = "-".join(key.rpartition(".")[2] for key in keys)[:40]
     folder: Path = session.store.outputs / f"{session.profile}-sweep-{words}-{digest(folders)[:6]}"
@@ -83,4 +84,5 @@ def summarise(points: Sequence[Point]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    (shown,) = portable({"": value}).values()
+    return shown if isinstance(shown, str) else json.dumps(shown)

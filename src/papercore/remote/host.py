@@ -13,7 +13,8 @@ from papercore.errors import UserError
 
 SSH = ["ssh", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=15"]
 SSH_FAILED = 255
-NOT_COPIED = ("/.venv", "/outputs", "/data", "__pycache__", ".*_cache", ".ipynb_checkpoints")
+NOT_COPIED = ("/.venv", "/outputs", "/data", "/.git/config", "/.git/hooks", ".env", "/venv")
+MIRRORED = ("src", "notebooks", "params")  # a file deleted here is deleted there
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class Host:
             raise UserError(f"--data-dir: {data} is not a folder on this machine; name one")
         self.call("prepare")
         excluded = [f"--exclude={pattern}" for pattern in NOT_COPIED]
-        self.rsync(["--links", "--perms", *excluded, "./", f"{self.name}:./"], root)
+        options = ["--links", "--perms", *excluded, "--filter=:- .gitignore"]
+        self.rsync([*options, "./", f"{self.name}:./"], root)
+        self.rsync([*options, "--delete", "--existing", *MIRRORED, f"{self.name}:./"], root)
         if data:
             self.rsync(["--copy-links", "./", f"{self.name}:./data/"], data)
         self.call("start", ",".join(extras), *arguments)

@@ -11,11 +11,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from papercore.data.files import require_writable
+from papercore.errors import UserError
 from papercore.remote.host import Host
 from papercore.runs.config import digest
 from papercore.runs.folder import RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
-from papercore.runs.progress import counted
+from papercore.runs.progress import counted, say
 from papercore.runs.store import Store
 
 NOT_RESULTS = ("/runs", "/cache", "/remote", "/slurm", "/wandb", "/hosts", "/imported")
@@ -36,14 +37,18 @@ def pull(host: Host, store: Store, weights: bool = True) -> str:
             options = ["--files-from=-", "--partial", *(f"--exclude={name}" for name in skipped)]
             options += ["--delete", "--delete-excluded"]  # what a broken pull left, and is gone
             host.rsync([*options, f"{host.name}:outputs/runs/", "./"], staging, "\n".join(wanted))
-            merged = sum(_merge(RunFolder(staging / n), RunFolder(store.path / n)) for n in wanted)
+            for name in wanted:
+                try:
+                    merged += _merge(RunFolder(staging / name), RunFolder(store.path / name))
+                except UserError:
+                    say(f"Skipped {host.folder}/outputs/runs/{name}, which is damaged there.")
         shutil.rmtree(staging)
     host.rsync(
         [*(f"--exclude={name}" for name in NOT_RESULTS), f"{host.name}:outputs/", "./"], results
     )
     return (
         f"Pulled {counted(merged, 'run')} into {store.path}, and that machine's own figures into "
-        f"{results}.\nDraw from all runs with: papercore run --no-train"
+        f"{results}.\nTo draw from all runs, repeat its `papercore run` here with --no-train."
     )
 
 
@@ -55,7 +60,7 @@ def _is_wanted(path: Path, state: str, weights: bool) -> bool:
 
 def _merge(theirs: RunFolder, ours: RunFolder) -> bool:
     """A result here is never replaced, nor is a run that is further on or being trained."""
-    theirs.record()
+    theirs.record(), theirs.metrics()  # they raise if it is damaged
     if not ours.path.exists():
         theirs.path.rename(ours.path)
         return True
@@ -64,6 +69,10 @@ def _merge(theirs: RunFolder, ours: RunFolder) -> bool:
             if ours.is_finished():  # weights belong only with the numbers that they gave
                 weights = theirs.path / "checkpoints"
                 same = weights.is_dir() and ours.metrics() == theirs.metrics()
+                if weights.is_dir() and not same:
+                    say(
+                        f"{ours.path.name} has other numbers here, so it gets no weights from there."
+                    )
                 return bool(same and weights.rename(ours.path / "checkpoints"))
             if not theirs.is_finished() and len(theirs.metrics()) <= len(ours.metrics()):
                 return False

@@ -28,6 +28,8 @@ class Claim:
 
     def id_for(self, case: object, cases: Sequence[object]) -> str:
         """The bare id for a profile's first task or problem; the others append theirs."""
+        if "." in str(case):  # a user's file, which is never the papers' own case
+            return f"{self.id}/{Path(str(case)).name}"
         return self.id if case == cases[0] else f"{self.id}/{case}"
 
     def verdict(self, effects: Sequence[Bounds]) -> str:

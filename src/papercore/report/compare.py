@@ -59,7 +59,7 @@ def _state(claim: Claim) -> str:
 
 def _distance(a: Claim, b: Claim) -> str:
     """The medians' distance, against the wider of the two ranges over seeds."""
-    if effects_of(a) == effects_of(b):
+    if effects_of(a) == effects_of(b) and all(e.low == e.high for e in effects_of(a)):
         return "the effects are identical"
     if min(len(a["per_seed"]), len(b["per_seed"])) < 2:
         return "one seed gives no spread to judge the effects by"

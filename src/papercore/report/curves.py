@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from papercore.report.style import value_ticks
 
@@ -18,9 +18,7 @@ def by_seed(runs: pd.DataFrame, metric: str, over: str = "epoch") -> pd.DataFram
     is_last = runs[over] == runs.groupby("run")[over].transform("max")
     sound = runs[metric].mask(is_last & (runs["status"] == "diverged"))
     table = runs.assign(sound=sound).pivot(index=over, columns="seed", values="sound")
-    worst = np.inf if metric.endswith(("loss", "ppl")) else 0.0
-    diverged = runs.loc[runs["status"] == "diverged", "seed"].unique()
-    return table.fillna(dict.fromkeys(diverged, worst))  # an imported run may just stop early
+    return table.fillna(np.inf if metric.endswith(("loss", "ppl")) else 0.0)
 
 
 def summarise(runs: pd.DataFrame, metric: str, over: str = "epoch") -> pd.DataFrame:
@@ -73,4 +71,4 @@ def format_axes(panels: Sequence[Axes], metric: str, x: str, log_y: bool) -> Non
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=x != "seconds", steps=[1, 2, 5, 10]))
         value_ticks(axes.yaxis)
         if metric.endswith(("acc", "f1")):
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))

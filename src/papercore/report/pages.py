@@ -42,6 +42,7 @@ def write_index(folder: Path) -> Path:
         claims=claims,
         notebooks=notebooks,
         origin=origin,
+        changed={k: v for note in notebooks.values() for k, v in note["changed"].items()},
         exists=lambda path: (folder / path).exists(),
     )
     write_text(folder / "index.html", page)

@@ -12,12 +12,28 @@ from papercore.data.files import read_json, write_json
 from papercore.errors import UserError
 from papercore.report.statistics import Bounds, span
 
-SECTIONS = ("parameters", "data", "code", "hardware", "figures", "claims")
+SECTIONS = ("parameters", "data", "code", "hardware", "changed", "figures", "claims")
+ORIGIN = ("data", "code", "hardware")
 
 
 @dataclass(frozen=True)
 class Results:
     folder: Path
+
+    def begin(self, notebook: str, whole: bool, **sections: Mapping[str, Any]) -> None:
+        """Note where a notebook's runs come from. Its earlier figures and claims stay only beside
+        a part of it, and only if no file that they were made from has changed."""
+        known = self.notebooks().get(notebook)
+        if known and not whole and not _files_changed(known, sections):
+            for name in ORIGIN:
+                both = ((key, {*known[name].get(key, []), *v}) for key, v in sections[name].items())
+                sections[name] = {key: sorted(values) for key, values in both}
+        elif known:
+            with FileLock(self.folder / ".claims.lock"):
+                if (file := self.folder / "claims.json").exists():
+                    write_json(file, [c for c in read_json(file) if c["id"] not in known["claims"]])
+                write_json(self.folder / "about" / f"{notebook}.json", {s: {} for s in SECTIONS})
+        self.note(notebook, **sections)
 
     def note(self, notebook: str, **sections: Mapping[str, Any]) -> None:
         """Add to what is known of a notebook. `--figure` makes only a part at a time."""
@@ -57,6 +73,11 @@ class Results:
         return [claims[id] | noted.get(id, {}) | {"folder": self.folder.name} for id in ids]
 
 
+def _files_changed(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    hashes = ((name, key, v) for name in ORIGIN for key, v in now[name].items() if "sha256" in v[0])
+    return any(not set(v) <= set(before[name].get(key, v)) for name, key, v in hashes)
+
+
 def effects_of(claim: Mapping[str, Any]) -> list[Bounds]:
     return [_bounds(effect) for effect in claim["per_seed"]]
 
@@ -69,7 +90,7 @@ def spread_of(claim: Mapping[str, Any]) -> str:
     """From the lowest seed to the highest."""
     effects = sorted(effects_of(claim), key=lambda effect: (effect.low, effect.high))
     if len(effects) < 2:
-        return "one seed" * len(effects)
+        return "only one" * len(effects)
     return (
         str(span(effects))
         if all(e.low == e.high for e in effects)

@@ -1,4 +1,4 @@
-"""Each claim's effect against the values of a sweep. A row is a claim and its point's values."""
+"""Each claim's effect against the values of a sweep. A row is a claim, with its `point`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,22 +14,26 @@ Row = dict[str, Any]
 
 
 def table(rows: Sequence[Row], keys: Sequence[str]) -> Table:
-    data = pd.DataFrame(
-        {key: row[key] for key in keys}
-        | {"claim": row["id"], "verdict": row["verdict"], "effect": row["measured"]["text"]}
-        | {"spread": spread_of(row), "median": row["measured"]["value"]}
-        | {"low": span(effects_of(row)).low, "high": span(effects_of(row)).high}
-        | {"seeds": len(row["seeds"]), "results": row["folder"]}
-        for row in sorted(rows, key=lambda row: row["id"])
+    return Table(
+        pd.DataFrame(row["point"] | _cells(row) for row in sorted(rows, key=lambda row: row["id"])),
+        "",
     )
-    return Table(data, "")
+
+
+def _cells(row: Row) -> dict[str, Any]:
+    cells = {"claim": row["id"], "verdict": row["verdict"], "effect": "", "spread": spread_of(row)}
+    if row["per_seed"]:
+        ends = span(effects_of(row))
+        cells |= {"effect": row["measured"]["text"], "median": row["measured"]["value"]}
+        cells |= {"low": ends.low, "high": ends.high}
+    return cells | {"n_seeds": len(row["seeds"]), "results": row["folder"]}
 
 
 @style.style()
 def figure(rows: Sequence[Row], keys: Sequence[str]) -> Plot:
     """The first key runs along the axis, and each combination of the others is a line."""
     claims = list(dict.fromkeys(row["id"] for row in rows))
-    places = list(dict.fromkeys(row[keys[0]] for row in rows))
+    places = list(dict.fromkeys(row["point"][keys[0]] for row in rows))
     lines = list(dict.fromkeys(_line(row, keys) for row in rows))
     drawn, panels = layout.panels(
         len(claims), columns=3, size=(2.5, 1.9), shared=False, xlabel=keys[0], ylabel="Effect"
@@ -41,19 +45,34 @@ def figure(rows: Sequence[Row], keys: Sequence[str]) -> Plot:
             colour, medians = style.CYCLE[index % len(style.CYCLE)], []
             shift = 0.3 * ((index + 0.5) / len(lines) - 0.5)
             for row in (row for row in own if _line(row, keys) == line):
-                x = places.index(row[keys[0]]) + shift
-                medians.append((x, row["measured"]["value"]))
+                x = places.index(row["point"][keys[0]]) + shift
+                medians.append((x, (row["measured"] or {}).get("value")))
+                if all(str(effect) == "unknown" for effect in effects_of(row)):
+                    note = "unknown" if row["per_seed"] else "not run"
+                    place = {
+                        "transform": axes.get_xaxis_transform(),
+                        "ha": "center",
+                        "rotation": 90,
+                    }
+                    axes.text(x, 0.05, note, color=colour, size=7, **place)
                 for seed, effect in zip(row["seeds"], effects_of(row), strict=True):
                     axes.plot(x, *_mark(effect), color=colour, alpha=0.55)
-                    about = {key: row[key] for key in keys} | {"claim": claim, "seed": seed}
+                    about = row["point"] | {"claim": claim, "seed": seed}
                     points.append(about | {"low": effect.low, "high": effect.high})
             xy = pd.DataFrame(medians, columns=["x", "y"], dtype=float)
             look: dict[str, Any] = {"color": colour, "linestyle": ("-", "--", ":")[index // 6 % 3]}
-            axes.plot(xy["x"], xy["y"], marker="_", markersize=10, label=line or "median", **look)
+            axes.plot(
+                xy["x"],
+                xy["y"],
+                marker="_",
+                markersize=10,
+                label=_short(line, 60) or "median",
+                **look,
+            )
         if "margin" in own[0]:
             axes.axhline(own[0]["margin"], color=style.GREY, linestyle=":", label="margin")
         every = -(-len(places) // 8)
-        labels = [f"{place:.12}" for place in places[::every]]
+        labels = [_short(place, 60 // min(8, len(places))) for place in places[::every]]
         axes.set_xticks(range(0, len(places), every), labels, parse_math=False)
         axes.set_xlim(-0.5, len(places) - 0.5)
         axes.set_title(claim, parse_math=False)
@@ -63,7 +82,12 @@ def figure(rows: Sequence[Row], keys: Sequence[str]) -> Plot:
 
 
 def _line(row: Row, keys: Sequence[str]) -> str:
-    return ", ".join(f"{key} {row[key]:.30}" for key in keys[1:])
+    return ", ".join(f"{key} {row['point'][key]}" for key in keys[1:])
+
+
+def _short(text: str, length: int) -> str:
+    """Names of files and ideas differ at their ends."""
+    return text if len(text) <= length else f"…{text[1 - length :]}"
 
 
 def _mark(effect: Bounds) -> tuple[float, str]:

@@ -107,6 +107,10 @@ class RunFolder:
         if not file.is_file():
             kept = sorted(f.stem for f in file.parent.glob("*.pt") if "state" not in f.stem)
             fix = f"delete {self.path} to train it again" if self.is_finished() else "let it finish"
+            if self.is_finished() and not kept:
+                raise UserError(
+                    f"{file} is missing, as the run has no weights: pull it with them, or {fix}"
+                )
             raise UserError(
                 f"{file} is missing: the run is {self.status()}, and it has "
                 f"{', '.join(kept) or 'no weights'}. Choose one of those, or {fix}"

@@ -15,6 +15,8 @@ from papercore.runs.config import RunConfig
 from papercore.runs.folder import RunFolder
 from papercore.runs.store import Store
 
+PARAMETERS = {"seed": "seeds", "task": "tasks", "mask": "masks"}  # as the notebooks name them
+
 
 class SkippedError(UserError):
     """A file that belongs with the others, but holds nothing that can be imported."""
@@ -45,11 +47,15 @@ class ImportedStore(Store):
         name = "-".join(filter(None, [found.config.imported_id, found.unlike_ours]))
         folder = RunFolder(self.path / name)
         rows = finite([dict(row) | {"seconds": row.get("seconds")} for row in found.rows])
-        if rows and folder.is_finished() and not _continues(rows, folder.metrics()):
+        known = folder.metrics()
+        if not _agree(rows, known) or any(
+            _differs(folder, *each) for each in found.weights.items()
+        ):
             raise UserError(
                 f"{file} has other numbers than the file with the same settings that was imported "
                 f"before; to replace that one, delete {folder.path}"
             )
+        rows = rows if len(rows) >= len(known) else []
         earlier = folder.record()["imported"] if (folder.path / "config.json").exists() else []
         sources = list(dict.fromkeys([*earlier, file.name]))
         write_json(folder.path / "config.json", found.config.record | {"imported": sources})
@@ -68,7 +74,7 @@ class ImportedStore(Store):
 
     def hint(self, configs: Iterable[RunConfig]) -> str:
         """How the nearest import differs from the runs that were asked for."""
-        asked = list({c.slug(): _flat(c.record, c.unmatched) for c in configs}.values())
+        asked = [_flat(config.record, config.unmatched) for config in configs]
         nearest: dict[str, Any] | None = None
         for folder in self.folders():
             record = _flat(folder.record(), frozenset())
@@ -77,8 +83,8 @@ class ImportedStore(Store):
                 nearest = changes if nearest is None or len(changes) < len(nearest) else nearest
         if not nearest:
             return "No imported run is of this study; see `papercore import`." * (nearest is None)
-        listed = ", ".join(f"{key}={value}" for key, value in nearest.items())
-        return f"No imported run matches. The nearest has {listed}; ask for those with --set."
+        listed = " ".join(f"--set {PARAMETERS.get(k, k)}={v}" for k, v in nearest.items())
+        return f"No imported run matches. The nearest has these settings: {listed}"
 
 
 def _flat(record: Mapping[str, Any], unmatched: frozenset[str]) -> dict[str, Any]:
@@ -87,11 +93,16 @@ def _flat(record: Mapping[str, Any], unmatched: frozenset[str]) -> dict[str, Any
     return {k: v for k, v in record.get("parent", record).items() if k not in skipped}
 
 
-def _continues(rows: list[dict[str, Any]], earlier: list[dict[str, Any]]) -> bool:
-    """Whether `rows` are those, or more of them. A spreadsheet may have rounded either."""
-    return len(rows) >= len(earlier) and all(
-        old == new or (None not in (old, new) and abs(old - new) <= 1e-4 * (1 + abs(old)))
-        for before, after in zip(earlier, rows, strict=False)
+def _differs(folder: RunFolder, checkpoint: str, weights: Mapping[str, Any]) -> bool:
+    known = folder.load(checkpoint) if folder.checkpoint(checkpoint).exists() else {}
+    return any(not t.allclose(weights[name], equal_nan=True) for name, t in known.items())
+
+
+def _agree(rows: list[dict[str, Any]], others: list[dict[str, Any]]) -> bool:
+    """As far as both go. A spreadsheet may have rounded either."""
+    return all(
+        abs(old - new) <= 1e-4 * (1 + abs(old))
+        for before, after in zip(others, rows, strict=False)
         for old, new in ((value, after.get(name)) for name, value in before.items())
-        if not isinstance(old, str)
+        if None not in (old, new)
     )

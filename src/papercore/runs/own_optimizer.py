@@ -17,9 +17,9 @@ def build(
             optimizer = kind(list(parameters), **settings)
     except TypeError as error:
         call = ", ".join(["params", *(f"{name}=..." for name in settings)])
-        raise code.fault(code.last_line(), f"it must take ({call}), but {error}") from None
+        raise code.fault(code.first_line(), f"it must take ({call}), but {error}") from None
     if not isinstance(optimizer, torch.optim.Optimizer):
-        raise code.fault(code.last_line(), f"`{code.name}` must be a torch.optim.Optimizer")
+        raise code.fault(code.first_line(), f"`{code.name}` must be a torch.optim.Optimizer")
     return optimizer
 
 
@@ -34,4 +34,4 @@ def check(code: OwnCode, **settings: Any) -> None:
             with code.blamed():
                 optimizer.step()
         except TypeError as error:
-            raise code.fault(code.last_line(), f"`step()` gets no closure here: {error}") from None
+            raise code.fault(code.first_line(), f"`step()` gets no closure here: {error}") from None

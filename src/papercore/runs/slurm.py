@@ -31,7 +31,12 @@ from papercore.runs.store import Store
 from papercore.runs.worker import GRACE_S
 
 USUAL_ARRAY_LIMIT = 1000
+HOPELESS = re.compile(r"Partition(TimeLimit|Config|NodeLimit)|\w*Max\w*PerJob|Invalid|BadConstr")
 POLL_S = (1.0, 30.0)  # at first, and at the longest
+
+
+class StuckError(UserError):
+    """Jobs ask for what the cluster never grants."""
 
 
 def require_slurm() -> None:
@@ -75,9 +80,9 @@ class Job:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # submitit would ignore `scancel`
         if changed := [run.id for run in self.runs if run.model_copy().id != run.id]:
             raise UserError(f"the code or data of {changed[0]} changed since it was submitted")
-        train_missing(
-            Store(self.outputs), self.runs, device=self.device, jobs=self.jobs, stack=self.stack
-        )
+        where: dict[str, Any] = {"device": self.device, "jobs": self.jobs, "stack": self.stack}
+        if failures := train_missing(Store(self.outputs), self.runs, **where):
+            raise UserError(f"{counted(len(failures), 'run')} failed")
 
     def checkpoint(self) -> Any:
         """Submitit calls this on a time-out or a pre-emption, and requeues what it returns."""
@@ -139,6 +144,8 @@ def wait(
             pause = min(pause * 1.05, POLL_S[1])
             try:
                 queued = _queued(folder)  # before the store, so that no job ends unseen
+            except StuckError:
+                raise
             except UserError:
                 continue  # a busy controller; the jobs carry on
             for id, run in list(unfinished.items()):
@@ -188,19 +195,27 @@ def _queued(folder: Path) -> dict[str, str]:
     """The job of each run that has one, pending or running."""
     records = [read_json(file) for file in folder.glob("*.runs.json")]
     active = _active_jobs()
-    return {run: job for record in records for run, job in record.items() if job in active}
+    queued = {run: job for record in records for run, job in record.items() if job in active}
+    if stuck := [job for job in queued.values() if HOPELESS.match(active[job])]:
+        arrays = " ".join(dict.fromkeys(job.partition("_")[0] for job in stuck))
+        raise StuckError(
+            f"Slurm will never start these jobs ({active[stuck[0]]}); cancel them with "
+            f"`scancel {arrays}`, and correct the request with --slurm"
+        )
+    return queued
 
 
-def _active_jobs() -> set[str]:
-    return set(
-        _ask("squeue", "--noheader", "--all", "--array", "-n", "papercore", "-o", "%i").split()
-    )
+def _active_jobs() -> dict[str, str]:
+    """Each job's reason for waiting."""
+    listed = _ask("squeue", "--noheader", "--all", "--array", "-n", "papercore", "-o", "%i %r")
+    return {job: reason for job, _, reason in (line.partition(" ") for line in listed.splitlines())}
 
 
 def _ask(*command: str) -> str:
+    unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
     try:
         return subprocess.run(
-            command, capture_output=True, text=True, check=True, timeout=120
+            command, capture_output=True, text=True, check=True, timeout=120, env=unfiltered
         ).stdout
     except (OSError, subprocess.SubprocessError) as error:
         cause = (getattr(error, "stderr", None) or str(error)).strip().splitlines()[-1]
