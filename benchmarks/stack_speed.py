@@ -118,7 +118,7 @@ def on_a_gpu() -> list[bool]:
     with tempfile.TemporaryDirectory() as outputs:
         layout = lay_out(runs, "cuda:0", None, None)
         total = sum(e.seconds for e in estimate(Store(outputs), runs, "cuda:0", layout).values())
-    print(f"{len(runs):,} runs of length 40: {total / len(layout.slots) / 3600:.1f} hours, aim 10")
+    print(f"{len(runs):,} runs of length 40: {total / layout.workers / 3600:.1f} hours, aim 10")
     return met
 
 

@@ -9,7 +9,7 @@ from servers import slurm_cluster
 from toy import Toy
 
 from papercore import UserError
-from papercore.attention import StatisticsConfig
+from papercore.attention import AttentionConfig, StatisticsConfig
 from papercore.runs import Store
 from papercore.runs.slurm_settings import SlurmSettings
 
@@ -63,8 +63,17 @@ def test_bad_settings(pairs, message):
 
 def test_short_runs_share_a_job_and_arrays_keep_to_the_limit():
     runs = [Toy(name=str(number)) for number in range(100)]  # a second each, for 30 in a job
-    arrays = SlurmSettings(time=1).arrays(runs, "cpu", None, limit=3)
+    arrays = SlurmSettings(time=1).arrays(runs, "cpu", None, None, limit=3)
     assert [[len(pack) for pack in array] for array in arrays] == [[30, 30, 30], [10]]
+
+
+@pytest.mark.parametrize(
+    ("task", "stack", "most"), [("parity", None, 10), ("parity", 1, 3), ("listops", None, 1)]
+)
+def test_on_a_gpu_a_job_holds_a_whole_stack_of_small_runs(task, stack, most):
+    runs = [AttentionConfig(task=task, seed=seed) for seed in range(10)]
+    (array,) = SlurmSettings().arrays(runs, "cuda", None, stack, limit=100)
+    assert max(map(len, array)) == most
 
 
 @pytest.mark.slow

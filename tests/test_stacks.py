@@ -13,7 +13,8 @@ from papercore.attention import train
 from papercore.attention.building import build_model
 from papercore.attention.stacked import StackedOptimizer
 from papercore.runs import Store, devices, queue, run
-from papercore.runs.execute import execute, execute_stack
+from papercore.runs.execute import execute
+from papercore.runs.execute_stack import execute_stack
 from papercore.runs.folder import NO_MEMORY
 from papercore.runs.lease import Lease
 from papercore.runs.stacking import lay_out
@@ -100,6 +101,14 @@ def test_finished_and_held_runs_are_left_out(store):
     with Lease(store.folder(held).path):
         assert stacked(store, [done, held, new]) == ["done", "running", "done"]
     assert store.folder(done).metrics() == before
+    assert json.loads((store.folder(new).path / "provenance.json").read_text())["stack"] == 1
+
+
+def test_a_damaged_member_fails_alone(store):
+    configs = members()
+    store.folder(configs[2]).path.mkdir(parents=True)
+    (store.folder(configs[2]).path / "provenance.json").write_text("{")
+    assert stacked(store, configs) == ["done", "done", "failed"]
 
 
 def test_a_stack_without_memory_loses_nothing(store, tmp_path, monkeypatch):
@@ -149,11 +158,11 @@ def test_on_a_gpu_stacks_fit_the_free_memory(monkeypatch):
     monkeypatch.setattr(devices, "free_memory", lambda: 10**11)
     monkeypatch.setattr("joblib.cpu_count", lambda: 16)
     for room, size in [(100, 10), (6.5, 6), (0, 1)]:
-        free = 4 * (1e9 + room * configs[0].stack_bytes()) / 0.8
+        free = 2 * (1e9 + room * configs[0].stack_bytes()) / 0.8
         monkeypatch.setattr("torch.cuda.mem_get_info", lambda _, free=free: (free, free))
         layout = lay_out(configs, "cuda", None, None)
         assert layout.size(configs[0]) == size
-    assert [slot.only_stacks for slot in layout.slots] == [False, True, True, True]
+    assert [slot.only_stacks for slot in layout.slots] == [False, True]  # for two groups
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])

@@ -169,7 +169,11 @@ class AttentionConfig(RunConfig):
         return None if self.own_code else self.id_with(seed=None, lr=None, lr_decay=None)
 
     def stack_bytes(self) -> float:
-        return 2 * self._bytes(self.batch_size * self.length)
+        evaluated = 100_000 if self.mask == "random" else 25_000  # tokens in a pass
+        per_token = (
+            4 * self.n_heads * ((8 + 3 * (self.mask_size or 0)) * self.d_model + 3 * self._keys())
+        )
+        return max(2 * self._bytes(self.batch_size * self.length), evaluated * per_token)
 
     def continues_from(self) -> range:
         return range(1, self.epochs)

@@ -41,7 +41,7 @@ def read(file: Path, given: Mapping[str, Any]) -> Imported:
         or not (np.isfinite(values) & (values >= 0)).all()
     ):
         raise UserError(
-            f"{file} needs from {MIN_NOISE_SAMPLES + 1} to {MAX_SAMPLES:,} finite values, none negative"
+            f"{file} needs from {MIN_NOISE_SAMPLES + 1} to {MAX_SAMPLES:,} values, finite and >= 0"
         )
     whole_batches = enumerate(values[:-1].tolist(), 1)  # the last one comes from a short batch
     rows = [{"batch": batch, "squared_norm": norm} for batch, norm in whole_batches]

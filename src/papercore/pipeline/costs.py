@@ -55,11 +55,11 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
         estimates = [left.pop(config.id) for config in all_runs(own) if config.id in left]
         drawing = sum(NOTEBOOK_S + FIGURE_S * len(plan.needs) for plan in own)
         seconds = max(  # one run cannot be shared out
-            [(sum(e.seconds for e in estimates) + drawing) / len(slots)]
-            + [e.seconds for e in estimates]
+            [(sum(e.seconds for e in estimates) + drawing) / layout.workers]
+            + [e.seconds * e.stack for e in estimates]
         )
         costs[name] = Estimate(seconds, sum(e.bytes for e in estimates))
-    total = Estimate(*map(sum, zip(*costs.values(), strict=True)))
+    total = Estimate(sum(c.seconds for c in costs.values()), sum(c.bytes for c in costs.values()))
     lines = [f"{'Notebook':24}{'Needed':>8}{'Done':>8}{'Missing':>9}{'Hours':>11}{'Disk':>11}"]
     lines += [_row(name, counts["notebooks"][name], cost) for name, cost in costs.items()]
     lines += [_row("All", counts["total"], total), ""]
@@ -69,7 +69,7 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
         for study, own in counts["studies"].items()
     ]
     note += f" That leaves out {counted(untimed, 'run')} that could not be timed." * bool(untimed)
-    workers = counted(len(slots), f"{slots[0].device} worker")
+    workers = counted(layout.workers, f"{slots[0].device} worker")
     workers += f", in stacks of up to {max(layout.sizes.values())}" if layout.sizes else ""
     return "\n".join([*lines, f"About {_duration(total.seconds)} with {workers}.{note}"])
 

@@ -68,7 +68,7 @@ def summarise(points: Sequence[Point]) -> str:
         if claim["id"] in plan.needs
     ]
     if not any(row["per_seed"] for row in rows):
-        return "These points judge no claim, so there is nothing to tabulate; each point's figures are in its own folder."
+        return "These points judge no claim to tabulate; each one's figures are in its own folder."
     folders = [[plan.session.folder.name for plan in point.plans] for point in points]
     words = "-".join(key.rpartition(".")[2] for key in keys)[:40]
     folder: Path = session.store.outputs / f"{session.profile}-sweep-{words}-{digest(folders)[:6]}"

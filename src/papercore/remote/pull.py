@@ -70,9 +70,7 @@ def _merge(theirs: RunFolder, ours: RunFolder) -> bool:
                 weights = theirs.path / "checkpoints"
                 same = weights.is_dir() and ours.metrics() == theirs.metrics()
                 if weights.is_dir() and not same:
-                    say(
-                        f"{ours.path.name} has other numbers here, so it gets no weights from there."
-                    )
+                    say(f"{ours.path.name} has other numbers here, so it gets no weights.")
                 return bool(same and weights.rename(ours.path / "checkpoints"))
             if not theirs.is_finished() and len(theirs.metrics()) <= len(ours.metrics()):
                 return False

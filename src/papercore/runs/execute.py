@@ -7,7 +7,7 @@ import pkgutil
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -18,7 +18,7 @@ from papercore.runs import provenance
 from papercore.runs.config import RunConfig
 from papercore.runs.folder import DISK_FULL, NO_MEMORY, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
-from papercore.runs.run import DivergedError, Run, Stack, StoppedError
+from papercore.runs.run import DivergedError, Run, StoppedError
 
 MAX_SHORTER = 20_000  # lengths to look for
 
@@ -34,74 +34,16 @@ def execute(
     try:
         with attempt(config, folder, device, stop, on_progress) as run:
             if run:
-                with _output_to(folder.log), _own_code(config, folder):
+                with output_to(folder.log), _own_code(config, folder):
                     pkgutil.resolve_name(config.runner)(config, run)
     except LeaseLostError:
         return "running", ""
     except StoppedError:
         return "paused", ""
     except Exception as error:
-        return "failed", _in_a_line(error)
+        return "failed", in_a_line(error)
     outcome = folder.outcome()
     return outcome["status"], outcome["reason"]
-
-
-def execute_stack(
-    configs: Sequence[RunConfig],
-    folders: Sequence[RunFolder],
-    device: str = "cpu",
-    stop: threading.Event | None = None,
-    on_progress: Callable[[float], None] = lambda fraction: None,
-) -> list[tuple[str, str]]:
-    """`execute` for runs with one `stack_key`.
-
-    An error that may not be a member's own fails none: they get the status `split`.
-    """
-    if len(configs) == 1:
-        return [execute(configs[0], folders[0], device, stop, on_progress)]
-    members: list[tuple[int, Run, contextlib.ExitStack]] = []
-    others: dict[int, tuple[str, str]] = {}  # the results that no outcome.json tells
-    unfinished = ("paused", "")
-
-    def end(member: int, error: Exception) -> None:
-        index, _, hold = members[member]
-        hold.__exit__(type(error), error, error.__traceback__)
-        if isinstance(error, LeaseLostError):
-            others[index] = "running", ""
-
-    try:
-        with contextlib.ExitStack() as holds:
-            for index, (config, folder) in enumerate(zip(configs, folders, strict=True)):
-                hold = holds.enter_context(contextlib.ExitStack())
-                try:
-                    held = attempt(config, folder, device, stop, on_progress, len(configs))
-                    if run := hold.enter_context(held):
-                        members.append((index, run, hold))
-                except LeaseLostError:
-                    others[index] = "running", ""
-            if members:
-                stack = Stack([run for _, run, _ in members], end)
-                own = [configs[index] for index, _, _ in members]
-                with _output_to(stack.runs[0].folder.log):
-                    try:
-                        pkgutil.resolve_name(own[0].stack_runner)(own, stack)
-                    except StoppedError:
-                        raise
-                    except Exception as error:
-                        traceback.print_exc()
-                        unfinished = "split", _in_a_line(error)
-                        raise StoppedError from None
-    except (StoppedError, LeaseLostError):
-        pass
-    except Exception as error:
-        unfinished = "split", _in_a_line(error)
-    if device != "cpu":
-        torch.cuda.empty_cache()  # other stacks share the GPU
-    outcomes = [folder.outcome() if folder.is_finished() else None for folder in folders]
-    return [
-        (outcome["status"], outcome["reason"]) if outcome else others.get(index, unfinished)
-        for index, outcome in enumerate(outcomes)
-    ]
 
 
 @contextlib.contextmanager
@@ -111,7 +53,6 @@ def attempt(
     device: str = "cpu",
     stop: threading.Event | None = None,
     on_progress: Callable[[float], None] = lambda fraction: None,
-    stack: int = 1,
 ) -> Iterator[Run | None]:
     """Hold the run while the block works on it, and record how that ends. `None` if finished."""
     folder.path.mkdir(parents=True, exist_ok=True)
@@ -128,7 +69,7 @@ def attempt(
         )
         status, reason = "done", ""
         try:
-            provenance.record_attempt(folder.path, run.device, stack)
+            provenance.record_attempt(folder.path, run.device)
             yield run
         except DivergedError as error:
             status, reason = "diverged", str(error)
@@ -137,7 +78,7 @@ def attempt(
         except Exception as error:
             with contextlib.suppress(OSError), folder.log.open("a") as log:
                 traceback.print_exc(file=log)
-                folder.set_outcome("failed", _in_a_line(error))
+                folder.set_outcome("failed", in_a_line(error))
             raise
         run.flush()
         provenance.record_finish(folder.path, run.seconds)
@@ -163,7 +104,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return on_the_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
-def _in_a_line(error: Exception) -> str:
+def in_a_line(error: Exception) -> str:
     cause: BaseException | None = error
     while cause:  # torch raises an error of its own after a write fails
         if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -176,7 +117,7 @@ def _in_a_line(error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def _output_to(log: Path) -> Iterator[None]:
+def output_to(log: Path) -> Iterator[None]:
     """Send everything printed to `log`, what native libraries print included."""
     originals = {number: os.dup(number) for number in (1, 2)}
     try:

@@ -14,14 +14,18 @@ from papercore.data.files import read_json, write_json
 from papercore.data.folders import checkout
 
 
-def record_attempt(folder: Path, device: torch.device, stack: int = 1) -> None:
+def record_attempt(folder: Path, device: torch.device) -> None:
     """Describe this attempt in provenance.json; those before a resume move to `earlier`."""
     file = folder / "provenance.json"
     previous = read_json(file) if file.exists() else {}
     earlier = [*previous.pop("earlier", []), previous] if previous else []
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
-    attempt = {"device": device.type, "hardware": hardware, "stack": stack, "started": _now()}
+    attempt = {"device": device.type, "hardware": hardware, "stack": 1, "started": _now()}
     write_json(file, _software() | attempt | {"earlier": earlier})
+
+
+def record_stack(folder: Path, size: int) -> None:
+    write_json(folder / "provenance.json", read_json(folder / "provenance.json") | {"stack": size})
 
 
 def record_inheritance(folder: Path, shorter: Path) -> None:

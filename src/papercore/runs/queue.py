@@ -100,6 +100,7 @@ class _Queue:
         self.busy: dict[Worker, list[RunConfig]] = {}
         self.failures: list[Failure] = []
         self.after = _prerequisites(configs)
+        self.alone: set[str] = set()
         self.killed: set[str] = set()
         self.progress = Progress(configs)
 
@@ -150,11 +151,11 @@ class _Queue:
     def _next_ready(self, slot: Slot) -> list[RunConfig]:
         """The first waiting run whose prerequisites have finished, and any that can join it."""
         ready = (c for c in self.waiting if self.unfinished.isdisjoint(self.after[c.id]))
-        first = next((c for c in ready if not slot.only_stacks or self.layout.size(c) > 1), None)
+        first = next((c for c in ready if not slot.only_stacks or self._size(c) > 1), None)
         if first is None:
             return []
-        alike = (config for config in ready if config.stack_key() == first.stack_key())
-        configs = [first, *itertools.islice(alike, self.layout.size(first) - 1)]
+        alike = (c for c in ready if c.stack_key() == first.stack_key() and self._size(c) > 1)
+        configs = [first, *itertools.islice(alike, self._size(first) - 1)]
         taken = {config.id for config in configs}
         self.waiting = deque(config for config in self.waiting if config.id not in taken)
         return configs
@@ -174,14 +175,21 @@ class _Queue:
         del self.busy[worker]
         self.idle.append(worker)
         if reasons := [reason for status, reason in message if status == "split"]:
-            self._halve(configs, reasons[0])
+            self._split(configs, reasons[0])
         for config, (status, reason) in zip(configs, message, strict=True):
             self._settle(config, status, reason)
 
-    def _halve(self, configs: list[RunConfig], reason: str) -> None:
-        self.layout.sizes[configs[0].stack_key()] = size = len(configs) // 2
-        cause = "ran out of memory" if reason == NO_MEMORY else f"stopped ({reason})"
-        say(f"A stack of {len(configs)} {cause}; its runs carry on in stacks of {size}.")
+    def _split(self, configs: list[RunConfig], reason: str) -> None:
+        if reason != NO_MEMORY:  # alone, the one at fault fails with its own error
+            self.alone.update(config.id for config in configs)
+            say(f"A stack of {len(configs)} stopped ({reason}); its runs carry on alone.")
+            return
+        size = min(self.layout.size(configs[0]), len(configs) // 2)
+        self.layout.sizes[configs[0].stack_key()] = size
+        say(f"A stack of {len(configs)} ran out of memory; its runs carry on in stacks of {size}.")
+
+    def _size(self, config: RunConfig) -> int:
+        return 1 if config.id in self.alone else self.layout.size(config)
 
     def _settle(self, config: RunConfig, status: str, reason: str) -> None:
         if status == "running":
@@ -205,7 +213,7 @@ class _Queue:
         self.free_slots.append(worker.slot)
         config, folder = configs[0], self.store.folder(configs[0])
         if code and len(configs) > 1:
-            self._halve(configs, NO_MEMORY if code == -signal.SIGKILL else f"exit code {code}")
+            self._split(configs, NO_MEMORY if code == -signal.SIGKILL else f"exit code {code}")
         if code == 0 or len(configs) > 1 or folder.is_finished():  # or it died just after its work
             self.waiting.extendleft(reversed(configs))
             return

@@ -106,13 +106,13 @@ def submit(
     stack: int | None,
 ) -> None:
     """Submit those that no job and no worker has. Measurements wait for their parents' jobs."""
-    folder, count = logs_folder(store), 0
+    folder, limit, count = logs_folder(store), array_limit(), 0
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         queued = _queued(folder)
         new = [r for r in missing if r.id not in queued and store.folder(r).status() != "running"]
         for wave in waves(new):
-            for array in settings.arrays(wave, device, jobs, array_limit()):
+            for array in settings.arrays(wave, device, jobs, stack, limit):
                 runs = [run for pack in array for run in pack]
                 options = settings.options(runs, device, jobs)
                 parents = {queued.get(p.id, "") for run in runs for p in run.parents()} - {""}

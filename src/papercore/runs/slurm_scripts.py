@@ -53,7 +53,7 @@ def write_scripts(
     submit, count = ["#!/bin/bash", "set -e", 'cd "$(dirname "$0")"', "ids="], 0
     for wave in waves(missing):
         submit.append("after=${ids:+--dependency=afterany$ids}")
-        for array in settings.arrays(wave, device, jobs, limit):
+        for array in settings.arrays(wave, device, jobs, stack, limit):
             name = f"papercore-{digest([[run.id for run in pack] for pack in array])[:8]}"
             for index, pack in enumerate(array):
                 write_configs(folder / name / str(index), pack)

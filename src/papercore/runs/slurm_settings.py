@@ -12,7 +12,7 @@ from papercore.runs.config import RunConfig
 from papercore.runs.stacking import groups
 
 GPU_SPEED_UP = 30  # over one core; a guess, which only decides how many runs share a job
-PACK_MINUTES = 20
+PACK_MINUTES, SMALL_STACK_BYTES = 20, 4e9
 OTHER_NAMES = {"memory": "mem", "cpus_per_task": "cpus", "gpus_per_node": "gpus"}
 
 
@@ -101,7 +101,12 @@ class SlurmSettings(Settings):
         return {name: value for name, value in options.items() if value is not None}
 
     def arrays(
-        self, runs: Sequence[RunConfig], device: str, jobs: int | None, limit: int
+        self,
+        runs: Sequence[RunConfig],
+        device: str,
+        jobs: int | None,
+        stack: int | None,
+        limit: int,
     ) -> list[list[list[RunConfig]]]:
         """Arrays of jobs of runs. Short runs share a job, until it has about 20 minutes' work."""
         speed = (self.workers(device, jobs) or 1) * (GPU_SPEED_UP if self._has_gpus(device) else 1)
@@ -109,10 +114,8 @@ class SlurmSettings(Settings):
         packs: list[list[RunConfig]] = []
         load = float("inf")
         stacked = self._has_gpus(device) and not self.runs_per_job
-        for unit in groups(runs) if stacked else [[run] for run in runs]:
-            size = (
-                1 if self.runs_per_job else unit[0].cost()
-            )  # a stack takes little longer than one
+        for unit in _small_stacks(runs, stack) if stacked else [[run] for run in runs]:
+            size = 1 if self.runs_per_job else unit[0].cost()
             if load + size > room:
                 packs.append([])
                 load = 0
@@ -123,6 +126,15 @@ class SlurmSettings(Settings):
 
     def _has_gpus(self, device: str) -> bool:
         return "gpu" in (self.resources(device) or "")
+
+
+def _small_stacks(runs: Sequence[RunConfig], stack: int | None) -> list[list[RunConfig]]:
+    """Runs that any GPU stacks, so that they take little longer than one; and the rest alone."""
+    units = []
+    for group in groups(runs):
+        size = max(1, min(stack or len(group), int(SMALL_STACK_BYTES // group[0].stack_bytes())))
+        units += [group[start : start + size] for start in range(0, len(group), size)]
+    return units
 
 
 def waves(runs: Sequence[RunConfig]) -> list[list[RunConfig]]:

@@ -16,6 +16,11 @@ class Layout:
     slots: list[Slot]
     sizes: dict[str | None, int]  # the largest stack, by `stack_key`
 
+    @property
+    def workers(self) -> int:
+        """Those that take any run. What further ones gain by sharing a GPU is not counted on."""
+        return sum(not slot.only_stacks for slot in self.slots)
+
     def size(self, config: RunConfig) -> int:
         return self.sizes.get(config.stack_key(), 1)
 
@@ -38,7 +43,7 @@ def lay_out(
     if not stacked or stack == 1:
         return Layout(slots, {})
     if on_gpu and not jobs:
-        slots += devices.further_slots(slots)
+        slots += devices.further_slots(slots)[: max(0, len(stacked) - len(slots))]
     room = 0.0 if stack else 0.8 * devices.free_gpu_memory(slots) - CONTEXT_BYTES
     sizes = {}
     for group in stacked:

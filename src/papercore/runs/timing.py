@@ -26,6 +26,7 @@ CLOSING_S, FOLDER_BYTES = 0.03, 40_000  # of any run: its last writes, and its s
 class Estimate(NamedTuple):
     seconds: float  # of one worker
     bytes: float
+    stack: int = 1  # it lasts this many times `seconds`, which is its share
 
 
 class Timing(RunConfig):
@@ -74,7 +75,7 @@ def estimate(
         scratch = Store(name)
         if store.cache.is_dir():
             Path(scratch.cache).symlink_to(store.cache)
-        train_missing(scratch, timings.values(), device=device, jobs=len(layout.slots), stack=1)
+        train_missing(scratch, timings.values(), device=device, jobs=layout.workers, stack=1)
         facts = {id: scratch.folder(timing).facts() for id, timing in timings.items()}
     return {
         config.id: Estimate(
@@ -83,6 +84,7 @@ def estimate(
             + found["state"]
             + found["model"] * config.kept_weights()
             + config.metrics_bytes(),
+            timing.stack,
         )
         for config, (timing, times) in probes.items()
         if "steps" in (found := facts[timing.id])

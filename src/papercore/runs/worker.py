@@ -50,7 +50,7 @@ def serve(connection: Connection) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):  # the last is Slurm's warning
         signal.signal(number, request_stop)
-    from papercore.runs.execute import execute_stack  # slow, so after the handlers are in place
+    from papercore.runs.execute_stack import execute_stack  # slow, so after the handlers
 
     keep_freed_memory()
     threading.Thread(target=listen, daemon=True).start()
@@ -58,6 +58,21 @@ def serve(connection: Connection) -> None:
         last_report = 0.0
         configs, folders, device = job
         send(execute_stack(configs, folders, device, stop, report))
+        if device == "cuda" and not _tidy_the_gpu():
+            return  # the queue starts another worker
+
+
+def _tidy_the_gpu() -> bool:
+    """Give memory back to the workers that share it. False if a fault has broken our context."""
+    import torch
+
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+    except RuntimeError:
+        return False
+    return True
 
 
 if __name__ == "__main__":
