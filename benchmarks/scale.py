@@ -72,8 +72,12 @@ def workers(scratch: Path) -> bool:
 def prediction(scratch: Path) -> bool:
     report = call("plan", "--outputs", scratch / "quick")
     predicted = 3600 * float(re.search(r"^All\s+(?:\S+\s+){3}(\S+)", report, re.M)[1])
-    real = seconds(lambda: call("run", "--outputs", scratch / "quick"))
-    print(f"{report}quick: predicted {predicted:.0f} s, real {real:.0f} s, {predicted / real:.2f}x")
+    real = seconds(lambda: print(report, call("run", "--outputs", scratch / "quick"), sep="\n"))
+    print(f"quick: predicted {predicted:.0f} s, real {real:.0f} s, {predicted / real:.2f}x")
+    idea = ["01", "--set", f"masks={Path(__file__).parents[1]}/examples/masks.py:strided"]
+    for name, more in {"a second call": [], "the example mask": idea}.items():
+        took = seconds(lambda more=more: print(call("run", *more, "--outputs", scratch / "quick")))
+        print(f"{name}: {took:.0f} s", flush=True)
     return abs(predicted / real - 1) <= 0.3
 
 

@@ -69,6 +69,7 @@ def borrowing_venv(folder):
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     (packages,) = folder.glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    (folder / "share").symlink_to(Path(sys.prefix, "share"))  # nbconvert's templates
     return folder / "bin"
 
 

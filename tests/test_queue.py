@@ -49,7 +49,7 @@ def test_workers_are_spread_over_gpus_and_capped_by_memory(three_gpus, monkeypat
 
 def test_faults_do_not_stop_the_other_runs(store, capsys):
     configs = [Toy(name=str(fault), fault=fault) for fault in ("die", "raise", "diverge", None)]
-    killed, raised = train_missing(store, configs, device="cpu", jobs=1)
+    raised, killed = train_missing(store, configs, device="cpu", jobs=1)
     assert [store.folder(c).status() for c in configs] == ["failed", "failed", "diverged", "done"]
     assert "memory" in killed.reason
     assert "no luck" in raised.folder.log.read_text()

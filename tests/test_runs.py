@@ -76,7 +76,7 @@ def test_load_model_explains_what_is_wrong(store, tmp_path):
     last = folder.checkpoint("last")
     for damaged in (last.read_bytes()[:500], b"", b"cos\ngetcwd\n(tR."):
         last.write_bytes(damaged)
-        with pytest.raises(UserError, match="truncated or not a papercore checkpoint"):
+        with pytest.raises(UserError, match="truncated, damaged or not a papercore checkpoint"):
             papercore.load_model(folder.path)
 
 

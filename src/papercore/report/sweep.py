@@ -49,7 +49,7 @@ def figure(rows: Sequence[Row], keys: Sequence[str]) -> Plot:
                 medians.append((x, (row["measured"] or {}).get("value")))
                 if all(str(effect) == "unknown" for effect in effects_of(row)):
                     note = "unknown" if row["per_seed"] else "not run"
-                    place = {
+                    place: dict[str, Any] = {
                         "transform": axes.get_xaxis_transform(),
                         "ha": "center",
                         "rotation": 90,

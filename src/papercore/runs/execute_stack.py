@@ -34,7 +34,7 @@ def execute_stack(
     def release(index: int, error: Exception | None) -> None:
         """Let the run's own attempt record how it ended."""
         try:
-            holds[index].__exit__(error and type(error), error, None)
+            holds[index].__exit__(type(error) if error else None, error, None)
         except Exception as later:
             error = later
         if isinstance(error, LeaseLostError):
