@@ -25,7 +25,7 @@ KINDS = {  # by `study`, then by `kind`, which training runs leave out
     },
     "optimizers": {
         "training": "papercore.optimizers.config:OptimizerConfig",
-        "noise": "papercore.optimizers.config:NoiseConfig",
+        "noise": "papercore.optimizers.noise_config:NoiseConfig",
     },
     "double_descent": {"training": "papercore.double_descent.config:TranslationConfig"},
 }

@@ -78,7 +78,7 @@ class AttentionConfig(RunConfig):
     def _fill_in_the_papers_values(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        given = {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
+        given = cls.without_none(given)
         task = _TASK_BY_SPELLING.get(bare(given.get("task")), "even_pairs")
         paper: dict[str, Any]
         if task in TEXT_TASKS:

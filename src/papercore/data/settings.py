@@ -142,8 +142,10 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _omit_none(cls, values: Any) -> Any:
-        if not isinstance(values, Mapping):
-            return values
+        return cls.without_none(values) if isinstance(values, Mapping) else values
+
+    @classmethod
+    def without_none(cls, values: Mapping[str, Any]) -> dict[str, Any]:
         return {k: v for k, v in values.items() if v is not None or k not in cls.model_fields}
 
     @classmethod

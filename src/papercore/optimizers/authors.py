@@ -16,14 +16,13 @@ from papercore.optimizers.config import (
     DatasetName,
     Fraction,
     Length,
-    NoiseConfig,
     OptimizerConfig,
     OptimizerName,
     Rate,
     Size,
-    checkpoints_of,
 )
 from papercore.optimizers.datasets import DATASETS
+from papercore.optimizers.noise_config import NoiseConfig, checkpoints_of
 from papercore.runs.config import RunConfig
 
 NO_DROPOUT = "_deterministic"

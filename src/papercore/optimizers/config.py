@@ -1,7 +1,6 @@
-"""The runs of the optimiser study: training, and gradient noise. Omitted keys take 2021's value."""
+"""One training run of the optimiser study. Omitted keys take the 2021 paper's value."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
@@ -9,16 +8,14 @@ from pydantic import AfterValidator, Field, model_validator
 
 from papercore.data.folders import locate
 from papercore.data.own_code import OR_OWN, is_own, short_name
-from papercore.data.settings import Count, Number, Seed, Settings, Whole, bare, one_of
+from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
 from papercore.errors import UserError
 from papercore.optimizers import pretrained
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
 from papercore.optimizers.datasets import DATASETS, Kind, Origin, unpacked
-from papercore.runs.config import Measurement, RunConfig
-from papercore.runs.store import Store
+from papercore.runs.config import RunConfig
 
 if TYPE_CHECKING:
-    import pandas as pd
     from torch import nn
 
 OPTIMIZERS = ("sgd", "adam", "normalized_gd", "sign_descent", "rescaled_sign_descent", "signum")
@@ -26,8 +23,6 @@ UPDATE_KEYS = ("optimizer", "lr", "momentum", "beta2", "accumulate_steps", "full
 _DATASET_BY_SPELLING = {bare(name): name for name in DATASETS}
 _MODEL_BY_SPELLING = {bare(name): name for name in ARCHITECTURES}
 _SMALL_BATCH = {"images": (128, 100), "text": (64, 100), "questions": (24, 4)}  # and epochs
-
-MIN_NOISE_SAMPLES = 10  # for a tail index
 
 DatasetName = Annotated[str, one_of(*DATASETS)]
 OptimizerName = Annotated[str, one_of(*OPTIMIZERS)]
@@ -87,7 +82,7 @@ class OptimizerConfig(RunConfig):
     def _fill_in_the_papers_values(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        given = {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
+        given = cls.without_none(given)
         name = _DATASET_BY_SPELLING.get(bare(given.get("dataset")), "mnist")
         dataset = DATASETS[name]
         model = _MODEL_BY_SPELLING.get(bare(given.get("model")), dataset.model)
@@ -138,7 +133,7 @@ class OptimizerConfig(RunConfig):
                 "`seq_len` must be at most 512, and leave 64 tokens for a question beside "
                 "`doc_stride`; change one of them"
             )
-        if size := self._known_size():
+        if size := self.known_size():
             self.micro_batches(size)
         return self
 
@@ -217,7 +212,7 @@ class OptimizerConfig(RunConfig):
 
     def pass_cost(self) -> float:
         """Rough seconds for a forward pass over the training set."""
-        size = self._known_size() or self.n_train or 60_000
+        size = self.known_size() or self.n_train or 60_000
         calls = size / (self.batch_size * (self.length if self.data_kind == "text" else 1))
         return size * ARCHITECTURES[self.model].flops(self) / 25e9 + calls * 5e-4
 
@@ -233,7 +228,7 @@ class OptimizerConfig(RunConfig):
         if (share := cost / self.cost()) < 1:
             changes["epochs"] = min(self.epochs, max(1, int(share * self.epochs)))
         if (share := cost / (5 * self.pass_cost())) < 1:  # even one epoch is too long
-            size = self._known_size() or self.n_train or 40_000
+            size = self.known_size() or self.n_train or 40_000
             unit = self.length + 1 if self.data_kind == "text" else 1
             examples = max(4, int(share * size / unit))
             batch = min(self.batch_size, examples // 2)
@@ -260,7 +255,7 @@ class OptimizerConfig(RunConfig):
     def _work(self) -> float:
         return (3 * self.epochs + 1.1 * (self.epochs / self.eval_interval + 1)) * self.pass_cost()
 
-    def _known_size(self) -> int | None:
+    def known_size(self) -> int | None:
         """The size of the training set, where that needs no reading."""
         dataset = DATASETS[self.dataset]
         if self.data_folder or (
@@ -271,87 +266,3 @@ class OptimizerConfig(RunConfig):
         if size and (self.n_train or 0) > size:
             raise ValueError(f"`n_train` is {self.n_train:,}, but there are {size:,}; lower it")
         return self.n_train or size
-
-
-class _Epoch(Settings):
-    epoch: CountOrZero = 0
-
-
-class NoiseConfig(Measurement):
-    """How far each minibatch's gradient lies from their mean, after `epoch` epochs of `parent`.
-
-    Training has no schedule, so those weights are the last of a run that stops there.
-    """
-
-    runner: ClassVar[str] = "papercore.optimizers.noise:measure"
-
-    study: Annotated[str, one_of("optimizers")] = "optimizers"
-    kind: Annotated[str, one_of("noise")] = "noise"
-    parent: OptimizerConfig
-    epoch: CountOrZero = 0
-    keep_mean: bool = False  # store the mean gradient too
-
-    @model_validator(mode="before")
-    @classmethod
-    def _stop_the_parent_there(cls, given: Any) -> Any:
-        parent = given.get("parent") if isinstance(given, Mapping) else None
-        if isinstance(parent, Mapping):
-            parent = OptimizerConfig.parse(parent, "`parent`")
-        if not isinstance(parent, OptimizerConfig):
-            return given
-        if epoch := _Epoch.parse({"epoch": given.get("epoch")}).epoch:
-            return {**given, "parent": parent.model_copy(update={"epochs": epoch})}
-        unused = dict.fromkeys((*UPDATE_KEYS, "eval_interval", "n_valid", "n_test"))
-        return {**given, "parent": parent.model_copy(update=unused | {"epochs": 0})}
-
-    @model_validator(mode="after")
-    def _check_batches(self) -> Self:
-        self.require_batches(2)
-        return self
-
-    def require_batches(self, least: int) -> None:
-        """Refuse a parent that is known to have fewer whole minibatches."""
-        if size := self.parent._known_size():
-            sizes = self.parent.micro_batches(size)
-            if sizes.count(sizes[0]) < least:
-                raise UserError(
-                    f"{self.parent.dataset} makes only {sizes.count(sizes[0])} whole batches, and "
-                    f"this needs {least}; lower `batch_size`, or raise `n_train`"
-                )
-
-    def parents(self) -> tuple[RunConfig, ...]:
-        return (self.parent,) if self.epoch else ()
-
-    def slug(self) -> str:
-        return f"{self.parent.dataset}-noise-b{self.parent.batch_size}-e{self.epoch}"
-
-    def cost(self) -> float:
-        return 0.1 + 6 * self.parent.pass_cost()
-
-    def shortened(self, cost: float, cache: Path) -> tuple["NoiseConfig", float]:
-        probe = NoiseConfig(parent=self.parent.shortened(cost, cache)[0])
-        return probe, self.parent.pass_cost() / probe.parent.pass_cost()
-
-    @classmethod
-    def collect(cls, store: Store, configs: Sequence[Any]) -> "pd.DataFrame":
-        """A row for each minibatch, with the settings of the model that was measured."""
-        import pandas as pd
-
-        frames = [
-            pd.DataFrame(folder.metrics(), columns=["squared_norm"], dtype=float)
-            .reindex(None if folder.status() == "done" else [0])
-            .assign(run=config.id, epoch=config.epoch, **config.parent.model_dump())
-            for config in configs
-            if (folder := store.folder(config)).is_finished()
-        ]
-        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"run": []})
-
-
-def checkpoints_of(epochs: int) -> list[int]:
-    """Where the 2021 code measures noise again.
-
-    >>> checkpoints_of(100), checkpoints_of(4)
-    ([1, 10, 25, 50, 75, 100], [1, 2, 3, 4])
-    """
-    shares = (math.floor(epochs * share) for share in (0.1, 0.25, 0.5, 0.75, 1))
-    return sorted({1, *shares} - {0}) if epochs else []

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from papercore.optimizers.config import NoiseConfig
+from papercore.optimizers.noise_config import NoiseConfig
 from papercore.optimizers.problem import Gradient, Problem
 from papercore.runs.run import DivergedError, Run
 

@@ -11,16 +11,15 @@ from papercore.errors import UserError
 from papercore.optimizers import w21
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
 from papercore.optimizers.config import (
-    MIN_NOISE_SAMPLES,
     OPTIMIZERS,
     AnyOptimizer,
     CountOrZero,
     DatasetName,
-    NoiseConfig,
     OptimizerConfig,
     Rate,
 )
 from papercore.optimizers.datasets import DATASETS
+from papercore.optimizers.noise_config import MIN_NOISE_SAMPLES, NoiseConfig
 from papercore.report.parameters import Seeds, StudyParameters, optional_keys
 
 MOMENTUM = 0.9

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special, stats
 
 from papercore.errors import UserError
-from papercore.optimizers.config import MIN_NOISE_SAMPLES
+from papercore.optimizers.noise_config import MIN_NOISE_SAMPLES
 
 Floats = NDArray[np.float64]
 MIN_ALPHA = 0.5

@@ -9,8 +9,9 @@ import numpy as np
 
 from papercore.errors import UserError
 from papercore.optimizers.architectures import ARCHITECTURES
-from papercore.optimizers.config import MIN_NOISE_SAMPLES, NoiseConfig, OptimizerConfig
+from papercore.optimizers.config import OptimizerConfig
 from papercore.optimizers.datasets import DATASETS
+from papercore.optimizers.noise_config import MIN_NOISE_SAMPLES, NoiseConfig
 from papercore.runs.imported import Imported
 
 MAX_SAMPLES = 10_000_000

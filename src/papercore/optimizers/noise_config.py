@@ -1,0 +1,103 @@
+"""A run that measures gradient noise."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import model_validator
+
+from papercore.data.settings import Settings, one_of
+from papercore.errors import UserError
+from papercore.optimizers.config import UPDATE_KEYS, CountOrZero, OptimizerConfig
+from papercore.runs.config import Measurement, RunConfig
+from papercore.runs.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MIN_NOISE_SAMPLES = 10  # for a tail index
+
+
+class _Epoch(Settings):
+    epoch: CountOrZero = 0
+
+
+class NoiseConfig(Measurement):
+    """How far each minibatch's gradient lies from their mean, after `epoch` epochs of `parent`.
+
+    Training has no schedule, so those weights are the last of a run that stops there.
+    """
+
+    runner: ClassVar[str] = "papercore.optimizers.noise:measure"
+
+    study: Annotated[str, one_of("optimizers")] = "optimizers"
+    kind: Annotated[str, one_of("noise")] = "noise"
+    parent: OptimizerConfig
+    epoch: CountOrZero = 0
+    keep_mean: bool = False  # store the mean gradient too
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stop_the_parent_there(cls, given: Any) -> Any:
+        parent = given.get("parent") if isinstance(given, Mapping) else None
+        if isinstance(parent, Mapping):
+            parent = OptimizerConfig.parse(parent, "`parent`")
+        if not isinstance(parent, OptimizerConfig):
+            return given
+        if epoch := _Epoch.parse({"epoch": given.get("epoch")}).epoch:
+            return {**given, "parent": parent.model_copy(update={"epochs": epoch})}
+        unused = dict.fromkeys((*UPDATE_KEYS, "eval_interval", "n_valid", "n_test"))
+        return {**given, "parent": parent.model_copy(update=unused | {"epochs": 0})}
+
+    @model_validator(mode="after")
+    def _check_batches(self) -> Self:
+        self.require_batches(2)
+        return self
+
+    def require_batches(self, least: int) -> None:
+        """Refuse a parent that is known to have fewer whole minibatches."""
+        if size := self.parent.known_size():
+            sizes = self.parent.micro_batches(size)
+            if sizes.count(sizes[0]) < least:
+                raise UserError(
+                    f"{self.parent.dataset} makes only {sizes.count(sizes[0])} whole batches, and "
+                    f"this needs {least}; lower `batch_size`, or raise `n_train`"
+                )
+
+    def parents(self) -> tuple[RunConfig, ...]:
+        return (self.parent,) if self.epoch else ()
+
+    def slug(self) -> str:
+        return f"{self.parent.dataset}-noise-b{self.parent.batch_size}-e{self.epoch}"
+
+    def cost(self) -> float:
+        return 0.1 + 6 * self.parent.pass_cost()
+
+    def shortened(self, cost: float, cache: Path) -> tuple["NoiseConfig", float]:
+        probe = NoiseConfig(parent=self.parent.shortened(cost, cache)[0])
+        return probe, self.parent.pass_cost() / probe.parent.pass_cost()
+
+    @classmethod
+    def collect(cls, store: Store, configs: Sequence[Any]) -> "pd.DataFrame":
+        """A row for each minibatch, with the settings of the model that was measured."""
+        import pandas as pd
+
+        frames = [
+            pd.DataFrame(folder.metrics(), columns=["squared_norm"], dtype=float)
+            .reindex(None if folder.status() == "done" else [0])
+            .assign(run=config.id, epoch=config.epoch, **config.parent.model_dump())
+            for config in configs
+            if (folder := store.folder(config)).is_finished()
+        ]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"run": []})
+
+
+def checkpoints_of(epochs: int) -> list[int]:
+    """Where the 2021 code measures noise again.
+
+    >>> checkpoints_of(100), checkpoints_of(4)
+    ([1, 10, 25, 50, 75, 100], [1, 2, 3, 4])
+    """
+    shares = (math.floor(epochs * share) for share in (0.1, 0.25, 0.5, 0.75, 1))
+    return sorted({1, *shares} - {0}) if epochs else []
