@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -106,6 +107,18 @@ def test_no_train_draws_what_exists_and_lists_the_rest(store):
     assert "not run" in result.stdout
     assert len(store.folders()) == 1
     assert "top-5" not in (store.outputs / "smoke/figures/attention/fig1btop.csv").read_text()
+
+
+def test_only_no_train_reads_an_export(store):
+    papercore(*ONE_FIGURE, "--export")
+    figure = store.outputs / "smoke/figures/attention/fig1btop.csv"
+    drawn = figure.read_text()
+    figure.unlink()
+    shutil.rmtree(store.path)
+    assert not list(store.outputs.rglob("*.pt"))
+    assert "missing" not in papercore(*ONE_FIGURE, "--no-train").stdout
+    assert figure.read_text() == drawn
+    assert json.loads(papercore("plan", *ONE_FIGURE[1:], "--json").stdout)["total"]["missing"] == 6
 
 
 def test_without_grids_the_explorer_says_how_to_get_them(store):

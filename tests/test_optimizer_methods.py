@@ -182,11 +182,11 @@ def test_a_diverging_step_size_is_a_result(store):
     assert NoiseConfig.collect(store, [noise])["squared_norm"].isna().all()
 
 
-@pytest.mark.parametrize(
-    "config", [small_digits(optimizer="normalized_gd", n_train=None), small_text(**XL)]
-)
+@pytest.mark.parametrize("config", [small_digits(optimizer="normalized_gd"), small_text(**XL)])
 def test_a_step_reads_nothing_back(config):
     problem = Problem(config, torch.device("meta"))  # reading a value there raises
     problem.add_gradient(0, 1.0, 1)
     build_optimizer(config, problem.model).step()
-    assert problem.evaluate("train", 0) == {}
+    assert all(weight.grad.is_meta for weight in problem.model.parameters())
+    if len(problem.splits["train"]) > 1:  # only a split's last batch is read
+        assert problem.evaluate("train", 0) == {}

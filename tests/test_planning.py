@@ -108,6 +108,11 @@ def test_a_changed_parameter_beats_a_tasks_exception_which_beats_the_recipe():
     assert lengths("variants=[{seq_len: null}]") == {40}
 
 
+def test_a_task_can_leave_out_the_global_tokens():
+    runs = [run for run in plan(profile="laptop").configs if run.global_tokens]
+    assert {run.task for run in runs} == {"missing_duplicates", "listops"}
+
+
 def test_only_real_changes_make_an_experiment(tmp_path):
     same = plan("tasks=Even-Pairs", "dropout=0", "n_heads=None", device="cpu", outputs=tmp_path)
     assert same.session.folder == tmp_path / "quick"

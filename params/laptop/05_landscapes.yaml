@@ -1,6 +1,6 @@
 # Evidence on a CPU: two tasks of 01, at 41 x 41 on a part of the training set.
 #   papercore run 05 --profile laptop
-# It measures the runs of 01.
+# An estimated 70 minutes on 2 cores, once the runs of 01 exist.
 profile: laptop
 figures: []
 outputs: null
@@ -35,12 +35,12 @@ data_folder: null
 
 checkpoint: last
 grid_size: 41
-n_examples: 100
+n_examples: 500
 directions: tensor
 direction_seeds: [11111]
 extent: 1.0
 explorer_size: 41
-explorer_examples: 25
+explorer_examples: 200
 
 masks: []
 mask_size: 5

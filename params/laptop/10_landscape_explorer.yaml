@@ -37,6 +37,6 @@ directions: tensor
 direction_seeds: [11111]
 extent: 1.0
 explorer_size: 41
-explorer_examples: 25
+explorer_examples: 200
 masks: []
 mask_size: 5

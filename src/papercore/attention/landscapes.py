@@ -3,17 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from papercore.attention.measurements import LandscapeConfig
 from papercore.attention.variants import measured_on, task_title, variant_of
-from papercore.data.folders import PACKAGE, checkout
-from papercore.data.tables import read_rows
 from papercore.landscape.grid import Grid, read_grid
 from papercore.report.statistics import Bounds
-from papercore.runs.folder import RunFolder
 from papercore.runs.imported import ImportedStore
 from papercore.runs.store import Store
 
@@ -54,21 +51,16 @@ class Landscapes:
         return found
 
     @staticmethod
-    def shipped() -> "Landscapes":
-        """The explorer's grids that come with the repository. Outside a clone there are none."""
-        results = (checkout() or PACKAGE) / "outputs" / "laptop"
-        listed = results / "settings" / "explorer.csv"
-        runs = [row[0] for _, row in read_rows(listed, ["run"])] if listed.exists() else []
-        folders = (RunFolder(results / "runs" / run) for run in runs)
-        configs = [_config(folder.record()) for folder in folders if folder.is_finished()]
-        return Landscapes.read(Store(results), configs)
-
-    @staticmethod
     def imported(store: Store) -> "Landscapes":
         """Every imported grid. Models that differ in more than their mask get a task each."""
         store = ImportedStore(store.outputs)
-        records = (folder.record() for folder in store.folders())
-        configs = [_config(record) for record in records if record.get("kind") == "landscape"]
+        configs = [
+            LandscapeConfig.parse(
+                {k: v for k, v in record.items() if k in LandscapeConfig.model_fields}
+            )
+            for record in (folder.record() for folder in store.folders())
+            if record.get("kind") == "landscape"
+        ]
         found, models = (
             Landscapes.read(store, list({c.id: c for c in configs}.values())),
             dict[str, int](),
@@ -113,9 +105,3 @@ class Landscapes:
                 if rows:  # a grid may have been imported without its curves
                     curves[grid.task, grid.variant] = [[r[name] for r in rows] for name in columns]
         return Explorer(self.grids, curves=curves, unit="epoch", caption=caption)
-
-
-def _config(record: dict[str, Any]) -> LandscapeConfig:
-    return LandscapeConfig.parse(
-        {k: v for k, v in record.items() if k in LandscapeConfig.model_fields}
-    )

@@ -62,7 +62,6 @@ class Session:
         self.folder = self.store.outputs / results
         if os.environ.get(NO_TRAIN) == WITH_EXPORT:
             self.read_export()
-        self.by_hand = "In" in namespace and not _injected_names(namespace)
         self.needs: Needs = {}
         self._name = notebook.name
         self._note = functools.partial(Results(self.folder).note, notebook.name)

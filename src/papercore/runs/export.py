@@ -1,6 +1,6 @@
 """A copy of runs without their weights, kept with a profile's results as runs/.
 
-Only `--no-train` and the explorer read it, so a rerun really trains again.
+Only `--no-train` reads it, so a rerun really trains again.
 """
 
 import shutil
