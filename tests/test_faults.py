@@ -99,6 +99,7 @@ def test_writes_that_fail_part_of_the_way(store, tmp_path, paused):
     assert paused.log.read_text().count("starting at step 0") == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_queue(store):
     configs = [Toy(name="before"), Toy(fault="disk"), Toy(name="after")]
     with pytest.raises(UserError, match="the disk is full"):

@@ -22,6 +22,7 @@ def three_gpus(monkeypatch):
     monkeypatch.setenv("PRETEND_GPUS", "1")
 
 
+@pytest.mark.slow
 def test_one_queue_feeds_every_gpu(store, tmp_path, three_gpus, monkeypatch):
     monkeypatch.setattr(devices, "free_memory", lambda: 10**11)
     slow = Toy(name="slow", gate=str(tmp_path / "gate"))
@@ -47,6 +48,7 @@ def test_workers_are_spread_over_gpus_and_capped_by_memory(three_gpus, monkeypat
         devices.slots("cuda:3", None, 1)
 
 
+@pytest.mark.slow
 def test_faults_do_not_stop_the_other_runs(store, capsys):
     configs = [Toy(name=str(fault), fault=fault) for fault in ("die", "raise", "diverge", None)]
     raised, killed = train_missing(store, configs, device="cpu", jobs=1)
@@ -58,6 +60,7 @@ def test_faults_do_not_stop_the_other_runs(store, capsys):
     assert len(attempts(store, configs[2])) == len(attempts(store, configs[3])) == 1
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_its_parent_and_is_left_missing_if_that_fails(store):
     child = Toy(name="child", parent=Toy(name="parent", steps=50))
     orphan = Toy(name="orphan", parent=Toy(name="failing", fault="raise"))
@@ -66,6 +69,7 @@ def test_a_run_waits_for_its_parent_and_is_left_missing_if_that_fails(store):
     assert [store.folder(config).status() for config in (child, orphan)] == ["done", "missing"]
 
 
+@pytest.mark.slow
 def test_two_commands_share_a_store(store, tmp_path):
     held, free = Toy(name="held", gate=str(tmp_path / "gate")), Toy(name="free")
     with ThreadPoolExecutor() as pool:

@@ -25,7 +25,8 @@ MASKS += [
     {"mask": "banded", "global_tokens": 3, "n_heads": 2},
     {"mask": "block", "global_tokens": 1},
 ]
-MASKS += [{"mask": mask, "seq_len": 70} for mask in ("full", "topk", "banded")]  # the long paths
+LONG = [{"mask": mask, "seq_len": 70} for mask in ("full", "topk", "banded")]  # other kernels
+MASKS += [pytest.param(mask, marks=pytest.mark.slow) for mask in LONG]
 
 
 def members(optimizer="sgd", **shared):
