@@ -49,6 +49,12 @@ def test_a_run_is_extrapolated_from_its_shape(store):
     )
 
 
+def test_a_stack_is_timed_as_one_and_shared_among_its_members(store):
+    configs = [tiny(seed=seed) for seed in range(5)]
+    found = estimate(store, configs, "cpu", lay_out(configs, "cpu", 1, 4))
+    assert [found[config.id].stack for config in configs] == [4] * 5
+
+
 @pytest.mark.parametrize("profile", ["quick", "laptop", "paper"])
 def test_every_run_of_a_profile_has_a_short_form(store, profile):
     plans = plan_notebooks(["03", "05", "06", "07", "08", "09"], profile)

@@ -25,6 +25,9 @@ def own_figures(tasks: Sequence[str]) -> dict[str, tuple[str, str, str]]:
 def idea_claims(parameters: Parameters) -> dict[str, tuple[Claim, list[AttentionConfig]]]:
     """Each idea's speed-up over full attention, by the rule of the paper's own claim."""
     claims: dict[str, tuple[Claim, list[AttentionConfig]]] = {}
+    named = [*parameters.masks, *(value for v in parameters.variants for value in v.values())]
+    if not any(map(is_own, [*named, parameters.model_dump()["optimizer"]])):
+        return claims
     plain = parameters.model_copy(update={"masks": ["full"], "variants": []})
     if is_own(plain.optimizer):  # type: ignore[attr-defined]
         plain = plain.model_copy(update={"optimizer": None})
