@@ -1,6 +1,7 @@
 """The one error that users are meant to see."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 __all__ = ["UserError"]
@@ -14,6 +15,13 @@ class UserError(ValueError):
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of the traceback."""
         return [f"Error: {self}"]
+
+
+def require_extra(purpose: str, extra: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise UserError(
+            f"{purpose} needs the extra `{extra}`: in the checkout, `pip install -e '.[{extra}]'`"
+        )
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """From the IWSLT'14 archive to the standard German-English splits, by fairseq's recipe."""
 
 import contextlib
-import importlib.util
 import io
 import re
 import sys
@@ -15,7 +14,7 @@ from tqdm import tqdm
 from papercore.data.downloads import RemoteFile
 from papercore.data.lines import MAX_BYTES, read_bytes, split_lines
 from papercore.double_descent.corpus import STANDARD_COUNTS, Pairs, aligned, is_standard
-from papercore.errors import UserError
+from papercore.errors import UserError, require_extra
 from papercore.runs.progress import say
 
 ARCHIVE = RemoteFile(
@@ -33,10 +32,7 @@ MERGES, VALID_EVERY, MAX_WORDS, MAX_RATIO = 10_000, 23, 175, 1.5
 
 def prepare(source: Path | None) -> tuple[dict[str, Pairs], str]:
     """The splits in BPE pieces, and the merges. `source` is the archive or its folder."""
-    if not all(map(importlib.util.find_spec, ("sacremoses", "subword_nmt"))):
-        raise UserError(
-            "IWSLT needs the extra `iwslt`: in the checkout, `pip install -e '.[iwslt]'`"
-        )
+    require_extra("IWSLT", "iwslt", "sacremoses", "subword_nmt")
     files = _read(source)
     raw = {pattern: _pairs(files, pattern) for pattern in PATTERNS}
     if not any(raw.values()):

@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-import importlib.util
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from papercore import errors
 from papercore.data.folders import locate
 from papercore.errors import UserError
 from papercore.optimizers.datasets import hash_files
@@ -30,10 +30,7 @@ def identity(weights: str) -> str:
 
 
 def require_extra() -> None:
-    if not importlib.util.find_spec("transformers"):
-        raise UserError(
-            "SQuAD needs the extra `squad`: in the checkout, `pip install -e '.[squad]'`"
-        )
+    errors.require_extra("SQuAD", "squad", "transformers")
 
 
 def fetch(weights: str) -> Path:

@@ -48,7 +48,7 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
     if device.startswith("cuda") and not devices.visible_gpus():
         device, note = "cpu", " These runs ask for a GPU, but this machine has none."
     layout = lay_out(missing, device, jobs, stack)
-    slots, left = layout.slots, estimate(store, missing, device, layout)
+    left = estimate(store, missing, device, layout)
     untimed, costs = len(missing) - len(left), {}
     for name in counts["notebooks"]:
         own = [plan for plan in plans if plan.notebook.name == name]
@@ -69,8 +69,7 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
         for study, own in counts["studies"].items()
     ]
     note += f" That leaves out {counted(untimed, 'run')} that could not be timed." * bool(untimed)
-    workers = counted(layout.workers, f"{slots[0].device} worker")
-    workers += f", in stacks of up to {max(layout.sizes.values())}" if layout.sizes else ""
+    workers = layout.describe(layout.workers)
     return "\n".join([*lines, f"About {_duration(total.seconds)} with {workers}.{note}"])
 
 

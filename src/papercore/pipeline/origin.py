@@ -24,7 +24,7 @@ def origin(store: Store, configs: Sequence[RunConfig]) -> dict[str, dict[str, li
         if not (folder := store.folder(config)).is_finished():
             continue
         if not isinstance(config, Measurement):
-            add("data", **{config.slug().partition("-")[0]: config.record["data_id"]})
+            add("data", **{config.data_name(): config.record["data_id"]})
         add("code", **{code.name: code.identity()[:19] for code in config.own_code.values()})
         file = folder.path / "provenance.json"
         last = read_json(file) if file.exists() else None
@@ -47,20 +47,16 @@ def settings_of(configs: Sequence[RunConfig]) -> "pd.DataFrame":
     for config in configs:
         own = config.model_dump(exclude_none=True)
         settings = own.pop("parent", {}) | own
-        rows.append({"run": config.id} | {key: _portable(v) for key, v in settings.items()})
+        rows.append({"run": config.id} | portable(settings))
     return pd.DataFrame(rows, dtype=object)
 
 
-def portable(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: _portable(value) for key, value in values.items()}
-
-
-def _portable(value: Any) -> Any:
+def portable(value: Any) -> Any:
     """A report is sent to others, so it names a file without its folder."""
     if isinstance(value, list):
-        return [_portable(item) for item in value]
+        return [portable(item) for item in value]
     if isinstance(value, dict):
-        return portable(value)
+        return {key: portable(item) for key, item in value.items()}
     if isinstance(value, str):
         return Path(value).name if Path(value).is_absolute() else value
     return value if value is None or isinstance(value, int | float) else repr(value)

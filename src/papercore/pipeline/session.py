@@ -3,7 +3,6 @@
 import ast
 import functools
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from papercore.errors import UserError, suggest
 from papercore.pipeline import origin, parameters
 from papercore.pipeline.notebooks import Notebook, find_profile, project_root
 from papercore.report.parameters import StudyParameters
-from papercore.report.results import Results
+from papercore.report.results import Results, file_name
 from papercore.runs.config import Measurement, RunConfig
 from papercore.runs.export import StoreWithExport
 from papercore.runs.imported import ImportedStore
@@ -93,10 +92,7 @@ class Session:
         import pandas as pd
 
         runs = with_parents(config for configs in needs.values() for config in configs)
-        rows = [
-            (run.slug().partition("-")[0], getattr(run, "kind", "training"), run.cost())
-            for run in runs
-        ]
+        rows = [(run.data_name(), getattr(run, "kind", "training"), run.cost()) for run in runs]
         groups = pd.DataFrame(rows, columns=["data", "kind", "seconds"]).groupby(
             ["data", "kind"], sort=False
         )
@@ -170,7 +166,7 @@ class Session:
             require_writable(next(f for f in (folder, *folder.parents) if os.path.lexists(f)))
 
     def figure_stem(self, id: str) -> Path:
-        return self.folder / "figures" / self.parameters.study / re.sub(r"[^\w-]", "-", id)
+        return self.folder / "figures" / self.parameters.study / file_name(id)
 
     def _note_figure(self, id: str, exhibit: "Exhibit") -> None:
         from papercore.report.exhibits import save_csv

@@ -84,5 +84,5 @@ def summarise(points: Sequence[Point]) -> str:
 
 
 def _as_text(value: Any) -> str:
-    (shown,) = portable({"": value}).values()
+    shown = portable(value)
     return shown if isinstance(shown, str) else json.dumps(shown)

@@ -11,7 +11,7 @@ import nbformat
 from latex2mathml.converter import convert
 
 from papercore.data.files import read_json, write_text
-from papercore.report.results import Results, effects_of, spread_of
+from papercore.report.results import Results, effects_of, file_name, spread_of
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("static")),
@@ -73,7 +73,7 @@ def write_notebook(executed: Path) -> None:
 def _link_figure(output: Any, folder: Path) -> None:
     """A saved figure is linked, so that the folder does not hold it once more."""
     about = output.get("metadata", {}).get("image/png", {})
-    name = re.sub(r"[^\w-]", "-", about.get("alt", "").removeprefix("Figure "))
+    name = file_name(about.get("alt", "").removeprefix("Figure "))
     for file in folder.glob(f"figures/*/{name}.png") if "width" in about else []:
         source = quote(f"../{file.relative_to(folder).as_posix()}")
         tag = (

@@ -1,6 +1,7 @@
 """A results folder: claims.json, and what each notebook noted in about/<notebook>.json."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,11 @@ class Results:
 def _files_changed(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
     hashes = ((name, key, v) for name in ORIGIN for key, v in now[name].items() if "sha256" in v[0])
     return any(not set(v) <= set(before[name].get(key, v)) for name, key, v in hashes)
+
+
+def file_name(id: str) -> str:
+    """A figure's id may hold a user's path."""
+    return re.sub(r"[^\w-]", "-", id)
 
 
 def effects_of(claim: Mapping[str, Any]) -> list[Bounds]:

@@ -44,6 +44,10 @@ class RunConfig(Settings):
         """A few words for the folder's name."""
         raise NotImplementedError
 
+    def data_name(self) -> str:
+        """The task or data set, with which every slug starts."""
+        return self.slug().partition("-")[0]
+
     def data_id(self) -> str:
         """The data's checksum, or the version of its generator."""
         raise NotImplementedError

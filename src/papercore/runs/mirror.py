@@ -4,7 +4,6 @@ A run is sent once, whole, by a process of its own. So a resumed run has no line
 node needs no network, and nothing that wandb does can hold up or fail the training.
 """
 
-import importlib.util
 import os
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from papercore.errors import UserError
+from papercore.errors import require_extra
 from papercore.runs.config import Measurement, RunConfig, digest
 from papercore.runs.folder import RunFolder
 from papercore.runs.progress import say
@@ -24,8 +23,8 @@ DESTINATION = ("WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_PROJECT", "WANDB_MODE")
 
 class Mirror:
     def __init__(self, store: Store, configs: Sequence[RunConfig]) -> None:
-        if configs and not importlib.util.find_spec("wandb"):
-            raise UserError("--wandb needs its extra: in the checkout, `pip install -e '.[wandb]'`")
+        if configs:
+            require_extra("--wandb", "wandb", "wandb")
         self._home = store.outputs / "wandb"
         self._sent = self._home / f"sent-{digest([os.environ.get(n) for n in DESTINATION])[:8]}"
         self._waiting = {c.id: store.folder(c) for c in configs if not isinstance(c, Measurement)}

@@ -53,9 +53,8 @@ def train_missing(
         on_change(set())
         return []
     layout = lay_out(missing, device, jobs, stack)
-    workers = counted(min(len(layout.slots), len(missing)), f"{layout.slots[0].device} worker")
-    stacks = f", in stacks of up to {max(layout.sizes.values())}" if layout.sizes else ""
-    say(f"Training {len(missing):,} of {counted(len(configs), 'run')} with {workers}{stacks}.")
+    workers = layout.describe(min(len(layout.slots), len(missing)))
+    say(f"Training {len(missing):,} of {counted(len(configs), 'run')} with {workers}.")
     return _Queue(store, missing, layout, on_change).drain()
 
 

@@ -5,7 +5,6 @@ what is still to come, so nothing here needs Slurm's accounting or a process tha
 """
 
 import contextlib
-import importlib.util
 import os
 import re
 import shutil
@@ -22,7 +21,7 @@ from filelock import FileLock
 
 from papercore.data.files import read_json, write_json
 from papercore.data.folders import data_folder
-from papercore.errors import UserError
+from papercore.errors import UserError, require_extra
 from papercore.runs.config import RunConfig
 from papercore.runs.progress import Progress, counted, say
 from papercore.runs.queue import Failure, train_missing
@@ -45,10 +44,7 @@ def require_slurm() -> None:
             "--executor slurm: this machine has no `sbatch`; run the command on the cluster's "
             "login node, or write job scripts with --scripts DIR"
         )
-    if not importlib.util.find_spec("submitit"):
-        raise UserError(
-            "Slurm needs the extra `slurm`: in the checkout, `pip install -e '.[slurm]'`"
-        )
+    require_extra("Slurm", "slurm", "submitit")
     _active_jobs()
 
 
@@ -176,7 +172,7 @@ def _submit_array(
         wckey=options.pop("wckey", None),  # some clusters refuse submitit's own
         ntasks_per_node=1,
         array_parallelism=settings.parallel,
-        signal_delay_s=min(settings.warning_seconds, settings.time * 30),
+        signal_delay_s=settings.warning_lead,
         stderr_to_stdout=True,
         srun_args=[f"--cpus-per-task={options['cpus-per-task']}"],
         additional_parameters=options,

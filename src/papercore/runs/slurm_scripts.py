@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,8 +42,8 @@ def write_scripts(
 ) -> None:
     """A script for each array, and submit.sh, which submits them in order."""
     limit, logs = slurm.USUAL_ARRAY_LIMIT, slurm.logs_folder(store)
-    with contextlib.suppress(UserError):
-        limit = slurm.array_limit() if shutil.which("scontrol") else limit
+    with contextlib.suppress(UserError):  # no Slurm here
+        limit = slurm.array_limit()
     logs.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-P", "-m", "papercore", "train", "--device", device]
     command += ["--outputs", str(store.outputs), "--data-dir", str(data_folder())]
@@ -60,7 +59,7 @@ def write_scripts(
             options = settings.options([run for pack in array for run in pack], device, jobs)
             options |= {
                 "array": f"0-{len(array) - 1}%{settings.parallel}",
-                "signal": f"B:USR2@{min(settings.warning_seconds, settings.time * 30)}",
+                "signal": f"B:USR2@{settings.warning_lead}",
                 "output": logs / "%A_%a.out",
                 "open-mode": "append",
             }

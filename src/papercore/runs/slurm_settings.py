@@ -76,6 +76,11 @@ class SlurmSettings(Settings):
             raise ValueError(f"`mem` is {self.mem!r:.40}; write it like 32G or 4000M")
         return self
 
+    @property
+    def warning_lead(self) -> int:
+        """Seconds from the warning to the time limit; at most half the job."""
+        return min(self.warning_seconds, self.time * 30)
+
     def resources(self, device: str) -> str | None:
         """`gres`, the one form of asking for GPUs that every cluster knows."""
         count = (

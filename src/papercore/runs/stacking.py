@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from papercore.runs import devices
 from papercore.runs.config import RunConfig
 from papercore.runs.devices import Slot
+from papercore.runs.progress import counted
 
 MAX_AUTOMATIC = 64
 CONTEXT_BYTES = 1e9  # what a process takes on a GPU before it has any tensor
@@ -20,6 +21,11 @@ class Layout:
     def workers(self) -> int:
         """Those that take any run. What further ones gain by sharing a GPU is not counted on."""
         return sum(not slot.only_stacks for slot in self.slots)
+
+    def describe(self, count: int) -> str:
+        """So many of its workers, in words."""
+        stacks = f", in stacks of up to {max(self.sizes.values())}" if self.sizes else ""
+        return counted(count, f"{self.slots[0].device} worker") + stacks
 
     def size(self, config: RunConfig) -> int:
         return self.sizes.get(config.stack_key(), 1)

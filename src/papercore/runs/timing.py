@@ -58,7 +58,7 @@ def estimate(
     budget = PROBE_COST["cuda" if devices.chosen_gpus(device) else "cpu"]
     probes, problems = {}, {}
     for config in configs:
-        data = config.slug().partition("-")[0]
+        data = config.data_name()
         try:
             if data not in problems:
                 probe, times = config.shortened(budget, store.cache)
