@@ -121,6 +121,20 @@ def test_only_no_train_reads_an_export(store):
     assert json.loads(papercore("plan", *ONE_FIGURE[1:], "--json").stdout)["total"]["missing"] == 6
 
 
+def test_the_explorer_takes_an_export_only_if_it_is_complete(store):
+    command = ["10", "--profile", "smoke"]
+    papercore("run", *command, "--export")
+    assert list(store.outputs.glob("smoke/runs/*-grid*/metrics.jsonl.gz"))
+    shutil.rmtree(store.path)
+
+    def missing(*more):
+        return json.loads(papercore("plan", *command, *more, "--json").stdout)["total"]
+
+    assert missing()["missing"] == 0
+    assert (finer := missing("--set", "explorer_size=9"))["missing"] == finer["needed"]
+    assert (both := missing("05"))["missing"] == both["needed"]
+
+
 def test_without_grids_the_explorer_says_how_to_get_them(store):
     papercore("run", "10", "--profile", "smoke", "--no-train")
     executed = store.outputs / "smoke/notebooks/10_landscape_explorer.ipynb"

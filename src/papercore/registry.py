@@ -65,13 +65,11 @@ def _beside(values: dict[str, Any], kind: type[RunConfig], folder: Path) -> dict
         if key in kind.code_keys and is_own(value):
             file, _, name = value.rpartition(":")
             found[key] = f"{resolve(folder / file)}:{name}" if (folder / file).exists() else value
-        elif key in (*kind.paths, "task") and isinstance(value, str):
-            is_path = key != "task" or "." in value
-            found[key] = (
-                str(resolve(folder / value))
-                if is_path and resolve(folder / value).exists()
-                else value
-            )
+        elif isinstance(value, str) and (
+            key in kind.paths or (key in kind.file_keys and "." in value)
+        ):
+            path = resolve(folder / value)
+            found[key] = str(path) if path.exists() else value
         elif key == "parent" and isinstance(value, dict) and key in kind.model_fields:
             found[key] = _beside(value, kind.model_fields[key].annotation, folder)  # type: ignore[arg-type]
     return values | found

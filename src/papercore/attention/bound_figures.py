@@ -13,7 +13,6 @@ from papercore.attention import theory
 from papercore.attention.statistics import PUBLISHED, Statistics, published
 from papercore.attention.tasks import TASKS
 from papercore.attention.variants import task_title, variant_of
-from papercore.landscape.figures import colour_bar
 from papercore.report import layout
 from papercore.report.exhibits import Plot, Table
 from papercore.report.style import style
@@ -147,7 +146,7 @@ def focus(found: Statistics) -> Plot:
         received = weights.mean((0, 1))
         top = np.argsort(-received)[:3]
         said.append(f"{label}: " + ", ".join(f"{key + 1} ({received[key]:.0%})" for key in top))
-    colour_bar(panels, scale, "Attention weight, mean over heads")
+    layout.colour_bar(panels, scale, "Attention weight, mean over heads")
     finding = f"The positions, from 1, that get the most weight over all blocks. {'; '.join(said)}."
     return Plot(
         figure, pd.concat(data), found.scale.partition(", on ")[0] + ", one example", finding

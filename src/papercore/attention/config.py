@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from papercore.attention import data, listops, own_data, text
 from papercore.attention.tasks import TASKS, TEXT_TASKS
 from papercore.data.folders import locate, locate_own
 from papercore.data.own_code import OR_OWN, is_own, short_name
-from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
+from papercore.data.settings import Count, DataFolder, Number, Seed, Whole, bare, one_of
 from papercore.runs.config import RunConfig
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class AttentionConfig(RunConfig):
     stack_runner: ClassVar[str] = "papercore.attention.train:train_stack"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder"})
     unmatched: ClassVar[frozenset[str]] = frozenset({"n_test"})
+    file_keys: ClassVar[tuple[str, ...]] = ("task",)
     code_keys: ClassVar[tuple[str, ...]] = ("mask", "optimizer")
 
     study: Annotated[str, one_of("attention")] = "attention"
@@ -68,7 +69,7 @@ class AttentionConfig(RunConfig):
     n_valid: Count | None = None
     n_test: Annotated[Whole, Field(ge=0, le=10_000_000)] = 0
     seq_len: Annotated[Whole, Field(ge=2, le=100_000)] | None = None
-    data_folder: Annotated[str, AfterValidator(lambda name: str(locate(name)))] | None = None
+    data_folder: DataFolder | None = None
     tokenizer: Annotated[str, one_of("unigram", "bpe")] | None = None
     vocab_size: Annotated[Whole, Field(ge=8, le=100_000)] | None = None
     seed: Seed = PAPER_SEEDS[0]

@@ -1,6 +1,5 @@
-"""What the notebooks show before any training: an example, the masks, and the work ahead."""
+"""What the notebooks show before any training: an example, the masks, the activations."""
 
-import io
 from collections.abc import Iterable
 
 import torch
@@ -17,7 +16,7 @@ from papercore.attention.model import ACTIVATIONS
 from papercore.attention.tasks import TASKS
 from papercore.attention.variants import Variant
 from papercore.data import corpora, pieces
-from papercore.report.exhibits import SCREEN_DPI
+from papercore.report.exhibits import picture
 from papercore.report.style import BLACK, style
 
 
@@ -56,7 +55,7 @@ def show_masks(masks: Iterable[tuple[str, int, int]], n: int = 20) -> Image:
         axes.set(title=variant.label, xticks=[], yticks=[], xlabel="key")
         axes.spines[:].set(visible=True, linewidth=0.4)
     figure.axes[0].set_ylabel("query")
-    return _picture(figure, "The keys that each mask lets a query see")
+    return picture(figure, "The keys that each mask lets a query see")
 
 
 @style()
@@ -66,7 +65,7 @@ def show_activations() -> Image:
     for (name, function), dashes in zip(ACTIVATIONS.items(), ("-", "--", ":"), strict=True):
         axes.plot(x, function(x), dashes, color=BLACK, label=name)
     axes.legend()
-    return _picture(figure, "ReLU, GELU and Mish between -3 and 2")
+    return picture(figure, "ReLU, GELU and Mish between -3 and 2")
 
 
 def show_window(vocab_size: int = 1000, length: int = 12) -> None:
@@ -76,8 +75,3 @@ def show_window(vocab_size: int = 1000, length: int = 12) -> None:
     line = next(cut for cut in pieces.cut(model, lines[:100]) if len(cut) > length)
     *window, label = line[: length + 1]
     print(f"{' '.join(window)}  →  {label}")
-
-
-def _picture(figure: Figure, description: str) -> Image:
-    figure.savefig(png := io.BytesIO(), format="png")
-    return Image(png.getvalue(), width=round(figure.get_figwidth() * SCREEN_DPI), alt=description)

@@ -50,7 +50,7 @@ def contours_over_lipschitz(found: Landscapes, controls: MeasurementParameters) 
         figures.draw_grid(axes, grid, "contours", scale, controls.contour_levels)
         diverged = bool(np.isnan(grid.loss).all())
         if not diverged:
-            figures.colour_bar([axes], scale, LOSS if grid is grids[-1] else "")
+            layout.colour_bar([axes], scale, LOSS if grid is grids[-1] else "")
         axes.set(title=grid.variant + " (diverged)" * diverged, xlabel="First direction")
     panels[0].set_ylabel("Second direction")
     for unused in panels[len(grids) : -2]:

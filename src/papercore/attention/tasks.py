@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import RandomState
-from numpy.typing import NDArray
 
 from papercore.attention import listops
 
-Ids = NDArray[np.int64]
+Ids = listops.Ids
 Sampler = Callable[[RandomState, int, int], tuple[Ids, Ids]]
 
 GENERATOR_VERSION = 1  # raise it when a sampler's output changes

@@ -61,6 +61,10 @@ def version_of(*files: Path) -> object:
     return tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if os.path.lexists(place))
+
+
 def require_writable(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -20,6 +20,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import YAMLError
 
+from papercore.data.folders import locate
 from papercore.errors import UserError, suggest
 
 MAX_BYTES = 1_000_000
@@ -131,6 +132,7 @@ Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Number = Annotated[float, BeforeValidator(_not_a_flag), AfterValidator(lambda x: x + 0.0)]  # no -0
 Count = Annotated[Whole, Field(ge=1, le=10_000_000)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
+DataFolder = Annotated[str, AfterValidator(lambda name: str(locate(name)))]
 Several = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
 
 

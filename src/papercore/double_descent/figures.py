@@ -14,7 +14,6 @@ from papercore.data.files import write_text
 from papercore.double_descent.claims import final_rows, scale
 from papercore.double_descent.config import TranslationConfig
 from papercore.double_descent.parameters import Parameters
-from papercore.landscape.figures import colour_bar
 from papercore.report import curves, layout
 from papercore.report.exhibits import Plot
 from papercore.report.style import BLACK, BLUE, GREEN, GREY, PURPLE, VERMILION, style
@@ -68,7 +67,7 @@ def _final_values(metrics: pd.DataFrame, x: str, kind: str, controls: Parameters
             look["markerfacecolor"] = colour if split == "test" else "white"
             panels[0].plot(middle, label=f"{name.format(value)}, {split}", **look)
             if controls.band:
-                panels[0].fill_between(low.index, low, high, color=colour, alpha=0.15, lw=0)
+                curves.shade(panels[0], low.index, low, high, colour)
         test = medians[f"test_{kind}"]
         text = f"{name.format(value)}: highest on test at {test.idxmax()!s}, {test.max():.3g}"
         fitting = medians.index[medians["train_loss"] < controls.threshold]
@@ -197,7 +196,7 @@ def loss_map(metrics: pd.DataFrame) -> Plot:
         axes.grid(False)
         long = table.reset_index().melt("step", var_name="d_model", value_name="valid_loss")
         data.append(long.assign(n_train=size))
-    colour_bar(panels, shades, "Held-out loss (nats a token)")
+    layout.colour_bar(panels, shades, "Held-out loss (nats a token)")
     best = "; ".join(
         f"{width}: {loss:.3g}" for width, loss in next(iter(maps.values())).min().items()
     )

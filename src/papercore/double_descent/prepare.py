@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from papercore.data.files import write_text
+from papercore.data.files import nearest_existing, write_text
 from papercore.data.folders import data_folder, resolve
 from papercore.data.lines import read_lines
 from papercore.data.tables import HEADER_WITHIN_LINES, read_rows
@@ -24,7 +24,7 @@ def prepare(name: str, sources: Sequence[Path], to: Path | None = None) -> Path:
         raise UserError("`generated` names the built-in pairs; choose another name")
     folder = resolve(to or data_folder() / ("iwslt14/bpe" if name == "iwslt14" else name))
     sources = [resolve(source) for source in sources]
-    nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    nearest = nearest_existing(folder)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UserError(f"cannot write to {folder}; choose another data folder with --data-dir")
     if len(set(sources)) < len(sources):

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
@@ -15,7 +14,7 @@ from matplotlib.patheffects import withStroke
 from papercore.errors import UserError, suggest
 from papercore.landscape.grid import Floats, Grid, as_grids
 from papercore.report import layout
-from papercore.report.style import CYCLE, style, value_ticks
+from papercore.report.style import CYCLE, style
 
 MISSING = "#cccccc"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1, 1, 1)))
@@ -69,18 +68,6 @@ def draw_grid(axes: Axes, grid: Grid, kind: str, scale: Normalize, levels: int =
     axes.set(xlim=(-edge, edge), ylim=(-edge, edge), xticks=ticks, yticks=ticks)
     for side in (axes.xaxis, axes.yaxis):
         side.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
-
-
-def colour_bar(beside: Sequence[Axes], scale: Normalize, label: str = "Loss") -> None:
-    figure = beside[0].figure
-    assert isinstance(figure, Figure)
-    boxes, inch = [axes.get_position() for axes in beside], 1 / figure.get_figwidth()
-    low, high = min(box.y0 for box in boxes), max(box.y1 for box in boxes)
-    place = (max(box.x1 for box in boxes) + 0.07 * inch, low, 0.09 * inch, high - low)
-    bar = figure.colorbar(ScalarMappable(scale, "viridis"), cax=figure.add_axes(place))
-    bar.set_label(label, parse_math=False)
-    bar.ax.grid(False)
-    value_ticks(bar.ax.yaxis)
 
 
 def draw_lipschitz(
@@ -149,7 +136,7 @@ def plot(
         empty = " (diverged)" if np.isnan(grid.loss).all() else ""
         axes.set_title(f"{grid.variant}{step}{explained}{empty}", parse_math=False)
         if not shared_scale or axes is panels[-1]:
-            colour_bar(
+            layout.colour_bar(
                 panels if shared_scale else [axes], scale, label if axes is panels[-1] else ""
             )
     return figure
@@ -183,5 +170,5 @@ def filmstrip(
         axes.set_title("" if row else f"{unit} {steps[column]:.12g}", parse_math=False)
         axes.set_ylabel("" if column else variants[row], parse_math=False)
         axes.yaxis.set_label_coords(-0.06, 0.5)
-    colour_bar(panels, scale, label)
+    layout.colour_bar(panels, scale, label)
     return figure

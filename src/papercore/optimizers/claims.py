@@ -66,6 +66,7 @@ TEXT_NOISE_HEAVIER = Claim(
     published="0.17 to 0.57, by quantiles from the samples of Chen et al. (2021)",
     measure=tail_gap,
     scale=scale,
+    no_effect=0,
 )
 GAP_AT_SMALL_BATCH = Claim(
     id="gap-at-small-batch",
@@ -96,4 +97,5 @@ SIGN_TRACKS_ADAM = Claim(
     published="similar to Adam at large batches; shown in figures only (Kunstner et al., 2023)",
     measure=share_closed,
     scale=_tuned_scale,
+    no_effect=0,
 )

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from papercore.data.folders import locate
 from papercore.data.own_code import OR_OWN, is_own, short_name
-from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
+from papercore.data.settings import Count, DataFolder, Number, Seed, Whole, bare, one_of
 from papercore.errors import UserError
 from papercore.optimizers import pretrained
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
@@ -43,7 +42,7 @@ class OptimizerConfig(RunConfig):
     study: Annotated[str, one_of("optimizers")] = "optimizers"
     dataset: DatasetName = "mnist"
     part: Annotated[str, one_of("first2000", "dev")] | None = None
-    data_folder: Annotated[str, AfterValidator(lambda name: str(locate(name)))] | None = None
+    data_folder: DataFolder | None = None
     n_train: Count | None = None  # the first images, tokens or questions; `None` for all
     n_valid: Count | None = None
     n_test: CountOrZero = 0

@@ -204,7 +204,7 @@ def _line(
     values = data[["value", "low", "high"]].replace(math.inf, np.nan)
     axes.plot(x, values["value"], label=label, **look)
     if band:
-        axes.fill_between(x, values["low"], values["high"], color=look["color"], alpha=0.15, lw=0)
+        curves.shade(axes, x, values["low"], values["high"], look["color"])
 
 
 def _curve(

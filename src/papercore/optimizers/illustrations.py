@@ -1,7 +1,5 @@
 """What the notebooks show before any training."""
 
-import io
-
 import torch
 from IPython.display import Image
 from matplotlib.figure import Figure
@@ -9,7 +7,7 @@ from matplotlib.figure import Figure
 from papercore.optimizers.config import OptimizerConfig
 from papercore.optimizers.data import load_splits, vocabulary
 from papercore.optimizers.methods import NormalizedGD, SignDescent
-from papercore.report.exhibits import SCREEN_DPI
+from papercore.report.exhibits import picture
 
 
 def show_inputs(count: int = 10) -> Image:
@@ -18,12 +16,11 @@ def show_inputs(count: int = 10) -> Image:
     words = vocabulary(text)
     print(*(words[token] for token in load_splits(text)["train"][: text.length]))
     digits = load_splits(OptimizerConfig(dataset="digits"))["train"][:count]
-    figure, file = Figure(figsize=(0.5 * count, 0.5)), io.BytesIO()
+    figure = Figure(figsize=(0.5 * count, 0.5))
     for axes, pixels in zip(figure.subplots(1, count), digits.pixels, strict=True):
         axes.imshow(pixels[0], cmap="gray_r")
         axes.set_axis_off()
-    figure.savefig(file, format="png", dpi=SCREEN_DPI)
-    return Image(file.getvalue(), alt="Handwritten digits of 8 by 8 pixels")
+    return picture(figure, "Handwritten digits of 8 by 8 pixels")
 
 
 def show_first_steps(gradient: list[float]) -> None:

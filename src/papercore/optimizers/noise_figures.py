@@ -17,7 +17,7 @@ from papercore.optimizers.labels import scale, title
 from papercore.optimizers.parameters import NoiseParameters
 from papercore.optimizers.stable import Floats, StableLaw
 from papercore.optimizers.w21 import TAIL_INDICES
-from papercore.report import layout, style
+from papercore.report import curves, layout, style
 from papercore.report.exhibits import Plot, Table
 
 SHOWN_SPREADS = 15  # a histogram ends this many interquartile ranges above the median
@@ -111,7 +111,7 @@ def tails_through_training(noise: pd.DataFrame) -> Plot:
     for index, (name, own) in enumerate(data.groupby("problem", sort=False)):
         colour = style.CYCLE[index % len(style.CYCLE)]
         axes.plot(own["epoch"], own["alpha"], "o-", color=colour, label=name)
-        axes.fill_between(own["epoch"], own["low"], own["high"], color=colour, alpha=0.15, lw=0)
+        curves.shade(axes, own["epoch"], own["low"], own["high"], colour)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     layout.legend(figure, [axes])
     last = data.drop_duplicates("problem", keep="last").itertuples()

@@ -42,6 +42,7 @@ def run_notebooks(
         plan.session.require_writable()
         if not train:
             plan.session.read_export()
+    # The explorer comes last, so the export that it reads stands in only when it runs alone.
     store, device = plans[0].session.store, plans[0].session.values["device"]
     configs = [config for plan in plans for config in plan.configs]
     if isinstance(store, ImportedStore):

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from papercore.data.files import require_writable
+from papercore.data.files import nearest_existing, require_writable
 from papercore.errors import UserError, suggest
 from papercore.pipeline import origin, parameters
 from papercore.pipeline.notebooks import Notebook, find_profile, project_root
 from papercore.report.parameters import StudyParameters
-from papercore.report.results import Results, file_name
+from papercore.report.results import Results, effects_of, file_name
 from papercore.runs.config import Measurement, RunConfig
 from papercore.runs.export import StoreWithExport
 from papercore.runs.imported import ImportedStore
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from papercore.report.exhibits import Exhibit
 
 NO_TRAIN, WITH_EXPORT = "PAPERCORE_NO_TRAIN", "with the export"
+SHIPPED = "laptop"  # the profile whose results are in the repository
 Needs = Mapping[str, Sequence[RunConfig]]
 
 
@@ -62,7 +63,8 @@ class Session:
         if os.environ.get(NO_TRAIN) == WITH_EXPORT:
             self.read_export()
         self.needs: Needs = {}
-        self._name = notebook.name
+        self._notebook = notebook
+        self._by_hand = "In" in namespace and not _injected_names(namespace)
         self._note = functools.partial(Results(self.folder).note, notebook.name)
         self._aliases = aliases or {}
         self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
@@ -70,9 +72,33 @@ class Session:
 
     def read_export(self) -> None:
         """Count the runs that were shipped with this profile's results as finished."""
-        if not self.imported:
-            homes = dict.fromkeys([self.store.outputs, project_root() / "outputs"])
-            self.store = StoreWithExport(self.store.outputs, (h / self.profile for h in homes))
+        self.store = self._with_export()
+
+    def read_export_if_complete(self, needs: Needs) -> None:
+        """Only if nothing is then left to train: an export has no weights to carry on from."""
+        if not self._with_export().missing(_runs_of(needs)):
+            self.read_export()
+
+    def shipped(self, id: str, needs: Needs) -> Any:
+        """The shipped profile's results for a figure, where they should stand in for our own:
+        in a notebook that is run by hand and unchanged, before its own runs exist. Else `None`.
+        """
+        untouched = self._by_hand and not self.changed and not self.imported
+        if not (untouched and self.store.missing(needs.get(id, []))):
+            return None
+        if not self._notebook.parameter_file(SHIPPED).is_file():
+            return None
+        namespace = self._notebook.parameters(SHIPPED)
+        namespace["outputs"] = self.store.outputs
+        self._notebook.run_cell("plan", namespace)
+        store, runs = namespace["session"].store, distinct(namespace["needs"][id])
+        return None if store.missing(runs) else runs[0].collect(store, runs)
+
+    def _with_export(self) -> Store:
+        if self.imported:
+            return self.store
+        homes = dict.fromkeys([self.store.outputs, project_root() / "outputs"])
+        return StoreWithExport(self.store.outputs, (home / self.profile for home in homes))
 
     def select(self, ids: Iterable[str], default: bool = True) -> list[str]:
         """Those of `ids` that `figures` asks for. If it is empty: all of them, when `default`."""
@@ -91,7 +117,7 @@ class Session:
         """For each data set and kind of run: how many, and roughly how long on one core."""
         import pandas as pd
 
-        runs = with_parents(config for configs in needs.values() for config in configs)
+        runs = _runs_of(needs)
         rows = [(run.data_name(), getattr(run, "kind", "training"), run.cost()) for run in runs]
         groups = pd.DataFrame(rows, columns=["data", "kind", "seconds"]).groupby(
             ["data", "kind"], sort=False
@@ -104,7 +130,7 @@ class Session:
         require_figures(self.values["figures"], [self])
         self.require_writable()
         self.needs, self._verdicts = needs, []
-        configs = with_parents(config for runs in needs.values() for config in runs)
+        configs = _runs_of(needs)
         if self.changed:
             say(f"An experiment: {', '.join(self.changed)} differ from the {self.profile} profile.")
         say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
@@ -115,7 +141,7 @@ class Session:
             raise UserError("\n".join(map(str, failures)))
         given = {k: v for k, v in self.values.items() if k not in ("figures", "outputs", "device")}
         Results(self.folder).begin(
-            self._name,
+            self._notebook.name,
             whole=not self.values["figures"],
             parameters=origin.portable(given),
             changed=origin.portable(self.changed),
@@ -146,14 +172,14 @@ class Session:
 
     def judge(self, id: str, claim: "Claim") -> None:
         """Put the verdict in claims.json, if this claim was selected."""
-        from papercore.report.claims import record
-
         if id in self.needs:
             complete = self.needs[id] and not self.store.missing(self.needs[id])
             verdict = claim.judge(id, self.results(id) if complete else None, self.label)
-            record(self.folder / "claims.json", verdict)
-            self._note(claims={id: {"margin": claim.margin, "holds_if": claim.holds_if}})
-            self._verdicts = [v for v in self._verdicts if v["id"] != id] + [verdict]
+            Results(self.folder).record([verdict])
+            reading = claim.reading(effects_of(verdict))
+            about = {"margin": claim.margin, "holds_if": claim.holds_if, "reading": reading}
+            self._note(claims={id: about})
+            self._verdicts = [v for v in self._verdicts if v["id"] != id] + [verdict | about]
 
     def show_verdicts(self) -> None:
         from papercore.report.claims import show
@@ -163,7 +189,7 @@ class Session:
     def require_writable(self) -> None:
         """Fail now if results could not be written later, and leave no empty folder behind."""
         for folder in (self.folder, self.folder / "notebooks", self.figure_stem("any").parent):
-            require_writable(next(f for f in (folder, *folder.parents) if os.path.lexists(f)))
+            require_writable(nearest_existing(folder))
 
     def figure_stem(self, id: str) -> Path:
         return self.folder / "figures" / self.parameters.study / file_name(id)
@@ -194,6 +220,10 @@ def require_figures(names: Iterable[str], sessions: Sequence[Session]) -> None:
     for name in names:
         if not any(session.offers(name) for session in sessions):
             raise UserError(f"`figures`: there is no {name!r}; {suggest(name, known)}")
+
+
+def _runs_of(needs: Needs) -> list[RunConfig]:
+    return with_parents(config for runs in needs.values() for config in runs)
 
 
 def _covers(name: str, id: str) -> bool:

@@ -6,9 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
-
-from papercore.data.files import read_json, write_json
 from papercore.report.statistics import Bounds, median, median_interval, span
 
 MIN_SEEDS = 3
@@ -25,6 +22,7 @@ class Claim:
     published: str
     measure: Callable[[Any], dict[int, Bounds]]  # the runs' results -> the effect, by seed
     scale: Callable[[Any], str]
+    no_effect: float = 1.0  # the value at which the two sides are level
 
     def id_for(self, case: object, cases: Sequence[object]) -> str:
         """The bare id for a profile's first task or problem; the others append theirs."""
@@ -42,6 +40,23 @@ class Claim:
             return "inconclusive"
         holds = (spread.low >= self.margin) == (self.holds_if == "at least")
         return "supported" if holds else "contradicted"
+
+    def reading(self, effects: Sequence[Bounds]) -> str:
+        """What the seeds do show, where that is less than the claim."""
+        if self.verdict(effects) in ("supported", "not run"):
+            return ""
+        if len(effects) < MIN_SEEDS:
+            return f"A verdict takes {MIN_SEEDS} seeds."
+        above = sum(effect.low >= self.margin for effect in effects)
+        below = sum(effect.high < self.margin for effect in effects)
+        met = above if self.holds_if == "at least" else below
+        said = f"The margin is met by {met} of {len(effects)} seeds."
+        if unsettled := len(effects) - above - below:
+            said += f" For {unsettled}, the runs give only a bound, which leaves it open."
+        if self.holds_if == "at least":
+            ahead = sum(effect.low > self.no_effect for effect in effects)
+            said += f" The claimed direction, above {self.no_effect:g}, shows in {ahead}."
+        return said
 
     def judge(self, id: str, results: Any, profile: str) -> dict[str, Any]:
         """An entry of claims.json. `results` is `None` where the runs do not cover the claim."""
@@ -69,14 +84,6 @@ def about_an_idea(like: Claim, name: str, **changes: Any) -> Claim:
     )
 
 
-def record(file: Path, verdict: dict[str, Any]) -> None:
-    """Add or replace one entry. Notebooks that share a folder may finish together."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.with_name(".claims.lock")):
-        entries = {entry["id"]: entry for entry in (read_json(file) if file.exists() else [])}
-        write_json(file, list((entries | {verdict["id"]: verdict}).values()))
-
-
 def show(verdicts: Sequence[dict[str, Any]]) -> None:
     """Display each verdict with its evidence, in a notebook."""
     from IPython.display import display
@@ -86,6 +93,7 @@ def show(verdicts: Sequence[dict[str, Any]]) -> None:
         if v["measured"]:
             each = ", ".join(effect["text"] for effect in v["per_seed"])
             facts = {"Measured": f"median {v['measured']['text']} (by seed: {each})"} | facts
+        facts |= {"Reading": v["reading"]} if v["reading"] else {}
         head = f"{v['id']}: {v['verdict']}."
         items = "".join(f"<li>{name}: {html.escape(text)}</li>" for name, text in facts.items())
         page = f"<p><b>{html.escape(head)}</b> {html.escape(v['statement'])}</p><ul>{items}</ul>"

@@ -47,7 +47,7 @@ def draw(
     label += f" ({diverged} diverged)" if diverged else ""
     if band:
         data = summarise(runs, metric, over)
-        axes.fill_between(data[x], data["q25"], data["q75"], color=look["color"], alpha=0.15, lw=0)
+        shade(axes, data[x], data["q25"], data["q75"], look["color"])
         lines = [(data[x], data["median"])]
     else:
         data = runs[["seed", over, "seconds", metric]].rename(columns={metric: "value"})
@@ -60,6 +60,11 @@ def draw(
             xs, ys, label=name, markevery=(offset % every, every), lw=1.4 if band else 0.9, **look
         )
     return data.assign(diverged=diverged).drop(columns=[] if x == "seconds" else "seconds")
+
+
+def shade(axes: Axes, x: Any, low: Any, high: Any, colour: str) -> None:
+    """The band around a curve."""
+    axes.fill_between(x, low, high, color=colour, alpha=0.15, lw=0)
 
 
 def format_axes(panels: Sequence[Axes], metric: str, x: str, log_y: bool) -> None:

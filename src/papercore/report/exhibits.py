@@ -6,15 +6,19 @@ import re
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import PIL.Image
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from papercore.data.files import atomic, write_text
 from papercore.report.style import GREY, style
+
+if TYPE_CHECKING:
+    from IPython.display import Image
 
 SCREEN_DPI = 110
 
@@ -39,14 +43,23 @@ class Plot:
         extents = [part.get_window_extent() for part in (figure, *figure.texts, *figure.legends)]
         box = Bbox.union(extents).transformed(inches.inverted()).padded(0.04)
         self._width = box.width
-        for kind, metadata in {"png": {}, "pdf": {"CreationDate": None}}.items():
-            with atomic(stem.with_suffix(f".{kind}")) as file:
-                figure.savefig(file, format=kind, metadata=metadata, bbox_inches=box)
+        with atomic(stem.with_suffix(".png")) as file:
+            file.write(_png(figure, bbox_inches=box))
+        with atomic(stem.with_suffix(".pdf")) as file:
+            figure.savefig(file, format="pdf", metadata={"CreationDate": None}, bbox_inches=box)
         save_csv(stem, self.data)
 
     def about(self) -> dict[str, Any]:
         """What the report needs, once it is saved."""
         return {"finding": self.finding, "width": round(self._width * SCREEN_DPI)}
+
+    @style()
+    def display(self) -> None:
+        """Show it in a notebook without saving it."""
+        from IPython.display import display
+
+        display(picture(self.figure, self.finding))
+        _show_text("Scale", self.scale)
 
     def show(self, id: str, stem: Path) -> None:
         from IPython.display import Image, display
@@ -95,6 +108,23 @@ class Table:
 Exhibit = Plot | Table
 
 
+def picture(figure: Figure, description: str) -> "Image":
+    """An illustration for a notebook. It is shown, and not saved."""
+    from IPython.display import Image
+
+    png = _png(figure, dpi=2 * SCREEN_DPI)
+    return Image(png, width=round(figure.get_figwidth() * SCREEN_DPI), alt=description)
+
+
+def _png(figure: Figure, **options: Any) -> bytes:
+    """In 256 colours, which takes a third of the space. The PDF has the exact ones."""
+    figure.savefig(drawn := io.BytesIO(), format="tiff", **options)
+    with PIL.Image.open(drawn) as image:
+        small = image.convert("RGB").quantize(method=PIL.Image.Quantize.MAXCOVERAGE)
+        small.save(png := io.BytesIO(), "png", dpi=image.info["dpi"])
+    return png.getvalue()
+
+
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:g}" if abs(value) >= 1000 else f"{value:.3g}"
@@ -106,7 +136,7 @@ def save_csv(stem: Path, data: pd.DataFrame) -> None:
     data = data.assign(
         **{name: data[name].map(_as_text) for name in words if _has_formula(data[name])}
     )
-    write_text(stem.with_suffix(".csv"), data.to_csv(index=False))
+    write_text(stem.with_suffix(".csv"), data.to_csv(index=False, float_format="%.10g"))
 
 
 def _has_formula(column: "pd.Series[Any]") -> bool:

@@ -1,4 +1,4 @@
-"""Panels and legends at fixed sizes.
+"""Panels, legends and colour bars at fixed sizes.
 
 Margins are set in inches, so figures of one kind line up in print. Matplotlib's automatic
 layout would also triple the time it takes to save one.
@@ -10,7 +10,11 @@ from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+
+from papercore.report.style import value_ticks
 
 LEFT, RIGHT, TOP, BOTTOM, HEADING = 0.68, 0.12, 0.28, 0.46, 0.24
 
@@ -52,6 +56,18 @@ def panels(
         axes.yaxis.set_label_coords(-0.48 / width, 0.5)
         made.append(axes)
     return figure, made
+
+
+def colour_bar(beside: Sequence[Axes], scale: Normalize, label: str = "Loss") -> None:
+    figure = beside[0].figure
+    assert isinstance(figure, Figure)
+    boxes, inch = [axes.get_position() for axes in beside], 1 / figure.get_figwidth()
+    low, high = min(box.y0 for box in boxes), max(box.y1 for box in boxes)
+    place = (max(box.x1 for box in boxes) + 0.07 * inch, low, 0.09 * inch, high - low)
+    bar = figure.colorbar(ScalarMappable(scale, "viridis"), cax=figure.add_axes(place))
+    bar.set_label(label, parse_math=False)
+    bar.ax.grid(False)
+    value_ticks(bar.ax.yaxis)
 
 
 def legend(figure: Figure, axes: Sequence[Axes]) -> None:

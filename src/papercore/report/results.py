@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,19 +30,30 @@ class Results:
                 both = ((key, {*known[name].get(key, []), *v}) for key, v in sections[name].items())
                 sections[name] = {key: sorted(values) for key, values in both}
         elif known:
-            with FileLock(self.folder / ".claims.lock"):
-                if (file := self.folder / "claims.json").exists():
-                    write_json(file, [c for c in read_json(file) if c["id"] not in known["claims"]])
-                write_json(self.folder / "about" / f"{notebook}.json", {s: {} for s in SECTIONS})
+            self.record([], dropping=known["claims"])
+            write_json(self.folder / "about" / f"{notebook}.json", {s: {} for s in SECTIONS})
         self.note(notebook, **sections)
 
     def note(self, notebook: str, **sections: Mapping[str, Any]) -> None:
         """Add to what is known of a notebook. `--figure` makes only a part at a time."""
         file = self.folder / "about" / f"{notebook}.json"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / ".claims.lock"):
+        with self._lock():
             known = read_json(file) if file.exists() else {}
             write_json(file, {s: known.get(s, {}) | dict(sections.get(s, {})) for s in SECTIONS})
+
+    def record(self, verdicts: Iterable[dict[str, Any]], dropping: Container[str] = ()) -> None:
+        """Add, replace or drop entries of claims.json."""
+        file = self.folder / "claims.json"
+        with self._lock():
+            known = read_json(file) if file.exists() else []
+            kept = [entry for entry in known if entry["id"] not in dropping]
+            if (entries := {entry["id"]: entry for entry in (*kept, *verdicts)}) or known:
+                write_json(file, list(entries.values()))
+
+    def _lock(self) -> FileLock:
+        """Notebooks that share a folder may finish together."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".claims.lock")
 
     def notebooks(self) -> dict[str, dict[str, Any]]:
         notes = {file.stem: read_json(file) for file in sorted(self.folder.glob("about/*.json"))}

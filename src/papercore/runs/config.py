@@ -36,6 +36,7 @@ class RunConfig(Settings):
     stack_runner: ClassVar[str]  # the same for several configs and a `Stack`, if they can share one
     paths: ClassVar[frozenset[str]] = frozenset()  # fields that say where, not what
     unmatched: ClassVar[frozenset[str]] = frozenset()  # fields that imported files do not name
+    file_keys: ClassVar[tuple[str, ...]] = ()  # fields that may name a user's data file
     code_keys: ClassVar[tuple[str, ...]] = ()  # fields that may name a user's code
 
     study: str

@@ -1,33 +1,38 @@
 """A copy of runs without their weights, kept with a profile's results as runs/.
 
-Only `--no-train` reads it, so a rerun really trains again.
+Only `--no-train` and the explorer read it, so a rerun really trains again.
 """
 
+import gzip
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from papercore.runs.config import RunConfig
+from papercore.runs.config import Measurement, RunConfig
 from papercore.runs.folder import RunFolder
 from papercore.runs.store import Store
 
-FILES = (
-    "config.json",
-    "metrics.jsonl",
-    "facts.json",
-    "focus.npz",
-    "provenance.json",
-    "outcome.json",
-)
+FILES = ("config.json", "facts.json", "focus.npz", "provenance.json", "outcome.json")
 
 
 def export(store: Store, configs: Iterable[RunConfig], results: Path) -> None:
-    for folder in map(store.folder, configs):
-        target = results / "runs" / folder.path.name
-        if folder.is_finished() and folder.path != target:
-            target.mkdir(parents=True, exist_ok=True)
-            for name in (name for name in FILES if (folder.path / name).exists()):
-                shutil.copyfile(folder.path / name, target / name)
+    """A measurement's metrics are gzipped: a grid has a line for each point."""
+    for config in configs:
+        folder, copy = (
+            store.folder(config),
+            RunFolder(results / "runs" / store.folder(config).path.name),
+        )
+        if not folder.is_finished() or folder == copy:
+            continue
+        shutil.rmtree(copy.path, ignore_errors=True)
+        copy.path.mkdir(parents=True)
+        lines = folder.raw_metrics()
+        if isinstance(config, Measurement):
+            copy.packed_metrics_file.write_bytes(gzip.compress(lines, mtime=0))
+        else:
+            copy.metrics_file.write_bytes(lines)
+        for name in (name for name in FILES if (folder.path / name).exists()):
+            shutil.copyfile(folder.path / name, copy.path / name)
 
 
 class StoreWithExport(Store):

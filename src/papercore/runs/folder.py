@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from papercore.data.files import read_json, write_json
+from papercore.data.lines import read_bytes
 from papercore.errors import UserError
 from papercore.runs.config import FORMAT_VERSION
 from papercore.runs.lease import Lease
@@ -33,6 +34,11 @@ class RunFolder:
     @property
     def metrics_file(self) -> Path:
         return self.path / "metrics.jsonl"
+
+    @property
+    def packed_metrics_file(self) -> Path:
+        """What an export has in its place, for a measurement."""
+        return self.path / "metrics.jsonl.gz"
 
     def checkpoint(self, name: str) -> Path:
         return self.path / "checkpoints" / f"{name}.pt"
@@ -87,11 +93,14 @@ class RunFolder:
         last = (self.metrics() or [{}])[-1]
         return next((f"at {unit} {last[unit]}" for unit in ("epoch", "step") if unit in last), "")
 
+    def raw_metrics(self) -> bytes:
+        if self.metrics_file.exists():
+            return self.metrics_file.read_bytes()
+        return read_bytes(self.packed_metrics_file) if self.packed_metrics_file.exists() else b""
+
     def metrics(self) -> list[dict[str, Any]]:
         """The complete lines of metrics.jsonl. A value that was not finite is `None`."""
-        if not self.metrics_file.exists():
-            return []
-        *lines, _unfinished = self.metrics_file.read_bytes().split(b"\n")
+        *lines, _unfinished = self.raw_metrics().split(b"\n")
         try:
             return [json.loads(line) for line in lines if line.strip()]
         except ValueError:
