@@ -52,12 +52,12 @@ def test_verdicts(full, topk, effects, verdict):
 
 def test_a_claim_that_falls_short_says_what_the_seeds_show():
     effects = [Bounds.exact(2), Bounds.exact(1.2), Bounds.exact(0.5), Bounds(1.1, math.inf)]
-    assert TOPK_LEARNS_FASTER.reading(effects) == (
+    assert TOPK_LEARNS_FASTER.shortfall(effects) == (
         "The margin is met by 1 of 4 seeds. For 1, the runs give only a bound, which leaves it "
         "open. The claimed direction, above 1, shows in 3."
     )
-    assert FIXED_MASKS_DO_NOT.reading(effects[:3]) == "The margin is met by 2 of 3 seeds."
-    assert TOPK_LEARNS_FASTER.reading(effects[:1] * 3) == ""
+    assert FIXED_MASKS_DO_NOT.shortfall(effects[:3]) == "The margin is met by 2 of 3 seeds."
+    assert TOPK_LEARNS_FASTER.shortfall(effects[:1] * 3) == ""
 
 
 def test_the_fastest_fixed_mask_counts():

@@ -120,13 +120,14 @@ def test_hovering_reads_the_right_cell_and_labels_stay_text(page, tmp_path):
 
 @pytest.fixture
 def lab(tmp_path):
-    """The address of notebook 10 in JupyterLab, with tiny parameters and an empty store."""
+    """JupyterLab with an empty store. Gives the address of notebook 10, `shipped` or `tiny`."""
     notebook = Notebook.find("10")
     source = nbformat.read(notebook.path, 4)
+    nbformat.write(source, tmp_path / "shipped.ipynb")
     changes = {"tasks": ["even_pairs", "parity"], "direction_seeds": [1, 2], "device": "cpu"}
     values = notebook.parameters("smoke") | changes
     source.cells[1].source = "\n".join(f"{name} = {value!r}" for name, value in values.items())
-    nbformat.write(source, tmp_path / "explorer.ipynb")
+    nbformat.write(source, tmp_path / "tiny.ipynb")
     homes = ("CONFIG", "DATA", "RUNTIME")
     environment = os.environ | {f"JUPYTER_{name}_DIR": str(tmp_path / name) for name in homes}
     flags = "--no-browser --allow-root --ip=127.0.0.1 --port=0 --expose-app-in-browser"
@@ -139,23 +140,38 @@ def lab(tmp_path):
             info = json.loads(
                 wait_until(lambda: "".join(f.read_text() for f in files("jps*.json")))
             )
-            yield f"{info['url']}lab/tree/explorer.ipynb?token={info['token']}"
+            yield lambda name: f"{info['url']}lab/tree/{name}.ipynb?token={info['token']}"
         finally:
             server.terminate()
 
 
-@pytest.mark.slow
-def test_the_notebook_works_in_jupyterlab(lab, page, store):
-    session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
+SESSION = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
+
+
+def run_all(page, address):
     page.set_default_timeout(240_000)
-    page.goto(lab)
-    page.wait_for_function(f"{session}?.kernel?.status === 'idle'")
+    page.goto(address)
+    page.wait_for_function(f"{SESSION}?.kernel?.status === 'idle'")
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
     page.locator(".papercore-canvas").scroll_into_view_if_needed()
+
+
+@pytest.mark.slow
+def test_a_fresh_clone_opens_the_shipped_grids_and_trains_nothing(lab, page, store):
+    run_all(page, lab("shipped"))
+    tasks = page.locator(".papercore-task option").all_inner_texts()
+    assert [task.replace("\xa0", " ") for task in tasks] == ["Even Pairs", "Missing Duplicates"]
+    assert_changes(page, page.locator(".papercore-step .noUi-handle").press, "Home")
+    assert not store.outputs.exists()
+
+
+@pytest.mark.slow
+def test_the_notebook_works_in_jupyterlab(lab, page, store):
+    run_all(page, lab("tiny"))
     assert list(store.outputs.glob("smoke-*/explorer.html"))
-    page.wait_for_function(f"{session}.kernel.status === 'idle'")
-    page.evaluate(f"void {session}.kernel.requestExecute({{code: 'import time; time.sleep(600)'}})")
-    page.wait_for_function(f"{session}.kernel.status === 'busy'")  # so nothing below can need it
+    page.wait_for_function(f"{SESSION}.kernel.status === 'idle'")
+    page.evaluate(f"void {SESSION}.kernel.requestExecute({{code: 'import time; time.sleep(600)'}})")
+    page.wait_for_function(f"{SESSION}.kernel.status === 'busy'")  # so nothing below can need it
     wait_until(lambda: title_ink(page) < 60, 30)
     page.evaluate(
         "jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})"
@@ -163,6 +179,13 @@ def test_the_notebook_works_in_jupyterlab(lab, page, store):
     wait_until(lambda: title_ink(page) > 200, 30)
     page.locator("#jupyterlab-splash").wait_for(state="detached")
     use_every_control(page, ".noUi-handle", ".widget-play button")
+
+
+def test_the_slider_names_the_step_that_each_task_shows():
+    steps = {"short": [0, 3], "long": [0, 4, 8]}
+    grids = [Grid(X, task=task, step=step) for task in steps for step in steps[task]]
+    slider = next(c for c in Explorer(grids).canvas.scene["controls"] if c["key"] == "step")
+    assert slider["options"] == ["0", "3 / 4", "3 / 8"]
 
 
 def test_the_colour_scale_and_the_percentiles_come_from_the_grids():

@@ -1,6 +1,6 @@
-# Evidence on a CPU: Even Pairs with GELU and Mish, on the paper's model and data.
+# Evidence on a CPU: GELU and Mish, on the short ListOps of 01.
 #   papercore run 02 --profile laptop
-# 2 activations x 4 variants x 3 seeds = 24 runs; an estimated 100 minutes on 2 cores.
+# 2 activations x 4 variants x 3 seeds = 24 runs.
 profile: laptop
 figures: []
 outputs: null
@@ -8,9 +8,9 @@ device: auto
 source: ours
 
 seeds: [153476998, 235510766, 205084180]
-tasks: [even_pairs]
+tasks: [listops]
 activations: [gelu, mish]
-variants: [{mask: full}, {mask: topk}, {mask: banded}, {mask: block}]
+variants: []
 
 d_model: null
 d_mlp: null
@@ -30,7 +30,7 @@ seq_len: null
 by_task:
   - {task: even_pairs, epochs: 60}
   - {task: missing_duplicates, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 2, seq_len: 20, epochs: 150}
-  - {task: listops, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 3, seq_len: 60, epochs: 60}
+  - {task: listops, d_model: 32, d_mlp: 32, n_train: 300, n_valid: 300, n_layers: 3, seq_len: 30, epochs: 150, global_tokens: 0}
 data_folder: null
 
 layouts: [compact]

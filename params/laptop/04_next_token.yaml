@@ -1,6 +1,6 @@
-# Evidence on a CPU: Figure 19 on a part of the Penn Treebank, with shallower models.
+# Evidence on a CPU: Figure 19 on a part of the Penn Treebank, with short windows and fewer blocks.
 #   papercore run 04 --profile laptop
-# 2 depths x 2 variants x 3 seeds = 12 runs; an estimated 60 minutes on 2 cores.
+# 2 depths x 2 variants x 3 seeds = 12 runs.
 profile: laptop
 figures: []
 outputs: null
@@ -25,11 +25,11 @@ optimizer: null
 lr: null
 lr_decay: null
 batch_size: null
-epochs: 20
-n_train: 30000
-n_valid: 5000
+epochs: 10
+n_train: 12800
+n_valid: 2560
 n_test: null
-seq_len: null
+seq_len: 16
 
 masks: []
 mask_size: 5

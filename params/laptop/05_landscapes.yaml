@@ -1,6 +1,6 @@
 # Evidence on a CPU: two tasks of 01, at 41 x 41 on a part of the training set.
 #   papercore run 05 --profile laptop
-# An estimated 70 minutes on 2 cores, once the runs of 01 exist.
+# 12 grids for the verdicts, and 40 through training.
 profile: laptop
 figures: []
 outputs: null
@@ -30,17 +30,17 @@ seq_len: null
 by_task:
   - {task: even_pairs, epochs: 60}
   - {task: missing_duplicates, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 2, seq_len: 20, epochs: 150}
-  - {task: listops, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 3, seq_len: 60, epochs: 60}
+  - {task: listops, d_model: 32, d_mlp: 32, n_train: 300, n_valid: 300, n_layers: 3, seq_len: 30, epochs: 150}
 data_folder: null
 
 checkpoint: last
 grid_size: 41
-n_examples: 500
+n_examples: 200
 directions: tensor
 direction_seeds: [11111]
 extent: 1.0
 explorer_size: 41
-explorer_examples: 200
+explorer_examples: 50
 
 masks: []
 mask_size: 5

@@ -1,6 +1,6 @@
 # Evidence on a CPU: Table 6 for the three tasks of 01.
 #   papercore run 06 --profile laptop
-# A few minutes, once the runs of 01 exist.
+# It measures the models of 01, in seconds.
 profile: laptop
 figures: []
 outputs: null
@@ -29,9 +29,9 @@ seq_len: null
 by_task:
   - {task: even_pairs, epochs: 60}
   - {task: missing_duplicates, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 2, seq_len: 20, epochs: 150}
-  - {task: listops, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 3, seq_len: 60, epochs: 60}
+  - {task: listops, d_model: 32, d_mlp: 32, n_train: 300, n_valid: 300, n_layers: 3, seq_len: 30, epochs: 150}
 data_folder: null
 
 checkpoint: last
-n_examples: 1000
+n_examples: 300
 mask_size: 5

@@ -1,6 +1,6 @@
 # Evidence on a CPU: the start of MNIST and of PTB, with a narrow Transformer-XL.
 #   papercore run 08 --profile laptop
-# About 400 runs; it has not been timed.
+# 387 runs. Each grid was widened until its best step size lay inside it.
 profile: laptop
 figures: []
 outputs: null
@@ -25,10 +25,10 @@ by_problem:
     n_valid: 500
     rates:
       sgd: [0.1, 0.32, 1.0, 3.2]
-      sgd+m: [0.032, 0.1, 0.32, 1.0]
+      sgd+m: [0.01, 0.032, 0.1, 0.32, 1.0]
       adam: [0.001, 0.0032, 0.01, 0.032]
       adam+m: [0.001, 0.0032, 0.01, 0.032]
-      sign_descent+m: [0.0001, 0.00032, 0.001, 0.0032]
+      sign_descent+m: [0.0001, 0.00032, 0.001, 0.0032, 0.01]
   - problem: ptb
     n_train: 4224
     n_valid: 2000
@@ -41,12 +41,12 @@ by_problem:
     seq_len: 32
     rates:
       sgd: [0.32, 1.0, 3.2]
-      sgd+m: [0.056, 0.1, 0.18, 0.32, 0.56, 1.0]
-      adam: [0.0032, 0.01, 0.032]
+      sgd+m: [0.056, 0.1, 0.18, 0.32, 0.56, 1.0, 1.8]
+      adam: [0.001, 0.0032, 0.01, 0.032]
       adam+m: [0.0018, 0.0032, 0.0056, 0.01, 0.018, 0.032]
       normalized_gd: [0.32, 1.0, 3.2]
-      normalized_gd+m: [0.1, 0.32, 1.0]
-      sign_descent: [0.001, 0.0032, 0.01, 0.032]
+      normalized_gd+m: [0.1, 0.32, 1.0, 3.2]
+      sign_descent: [0.001, 0.0032, 0.01, 0.032, 0.1]
       sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
 variants: []
 

@@ -1,7 +1,7 @@
 # Evidence on a CPU: short IWSLT'14 pairs from the standard validation split, in 500 pieces.
 #   papercore run 09 --profile laptop
-# 8 widths x 2 sample sizes x 4 seeds, and a sample sweep; an estimated hour on 2 cores.
-# First: papercore data prepare iwslt14
+# 8 widths x 2 sample sizes x 4 seeds, and 12 more runs for the sample sweep.
+# The larger sample is 4.5 times the smaller, as in the paper. First: papercore data prepare iwslt14
 profile: laptop
 figures: []
 outputs: null
@@ -12,16 +12,16 @@ seeds: [0, 1, 2]
 figure_seeds: []
 selection_seed: 3
 widths: [4, 8, 12, 16, 24, 32, 48, 64]
-n_train: [200, 900]
+n_train: [150, 675]
 sample_widths: [24]
-sample_sizes: [100, 200, 400, 900, 1600]
+sample_sizes: [75, 150, 300, 450, 675, 1350]
 
 corpus: iwslt14
 pool: valid
 tokenizer: unigram
 vocab_size: 500
 max_words: 12
-n_valid: null
+n_valid: 200
 n_test: 500
 subsample_seed: null
 n_layers: 1
@@ -31,7 +31,7 @@ max_len: 128
 weight_decay: null
 lr_scale: null
 label_smoothing: null
-max_steps: 4000
+max_steps: 2500
 max_tokens: 768
 warmup_steps: 200
 log_interval: null

@@ -30,13 +30,13 @@ seq_len: null
 by_task:
   - {task: even_pairs, epochs: 60}
   - {task: missing_duplicates, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 2, seq_len: 20, epochs: 150}
-  - {task: listops, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 3, seq_len: 60, epochs: 60}
+  - {task: listops, d_model: 32, d_mlp: 32, n_train: 300, n_valid: 300, n_layers: 3, seq_len: 30, epochs: 150}
 data_folder: null
 
 directions: tensor
 direction_seeds: [11111]
 extent: 1.0
 explorer_size: 41
-explorer_examples: 200
+explorer_examples: 50
 masks: []
 mask_size: 5

@@ -52,6 +52,17 @@ def speed_up(metrics: "pd.DataFrame") -> dict[int, Bounds]:
     return effects
 
 
+def epochs_of_each(metrics: "pd.DataFrame") -> str:
+    from papercore.attention.variants import by_variant
+
+    listed = "; ".join(
+        f"{variant.label} "
+        + ", ".join(str(epochs_to_threshold(run)) for _, run in runs.groupby("run", sort=False))
+        for variant, runs in by_variant(metrics).items()
+    )
+    return f"Epochs to 95%, by seed: {listed}."
+
+
 def _scale(metrics: "pd.DataFrame") -> str:
     from papercore.attention.variants import scale  # planning should not wait for matplotlib
 
@@ -67,6 +78,7 @@ TOPK_LEARNS_FASTER = Claim(
     published="up to 8.83 times fewer epochs, over all tasks and settings (Ram et al., 2025)",
     measure=speed_up,
     scale=_scale,
+    evidence=epochs_of_each,
 )
 FIXED_MASKS_DO_NOT = Claim(
     id="fixed-masks-do-not",
@@ -77,6 +89,7 @@ FIXED_MASKS_DO_NOT = Claim(
     published="no gain, with or without global tokens (Ram et al., 2025)",
     measure=speed_up,
     scale=_scale,
+    evidence=epochs_of_each,
 )
 TOPK_SMOOTHER = Claim(
     id="topk-smoother",
@@ -87,6 +100,7 @@ TOPK_SMOOTHER = Claim(
     published="a smoother surface for top-5, shown for one seed in Figure 5 (Ram et al., 2025)",
     measure=lambda landscapes: landscapes.roughness_ratios(radius=0.5, percentile=95),
     scale=lambda landscapes: landscapes.scale,
+    evidence=lambda landscapes: landscapes.describe_roughness(radius=0.5, percentile=95),
 )
 BOUNDS_HOLD = Claim(
     id="bounds-hold",
@@ -94,7 +108,8 @@ BOUNDS_HOLD = Claim(
     effect="The larger of W and X, at the 95th percentile,",
     holds_if="below",
     margin=1.0,
-    published="0.586 on ListOps, computed from Table 6 (Ram et al., 2025)",
+    published="0.586 on ListOps and 0.718 on Missing Duplicates, from Table 6 (Ram et al., 2025)",
     measure=lambda statistics: statistics.larger_bounds(percentile=95),
     scale=lambda statistics: statistics.scale,
+    evidence=lambda statistics: statistics.describe_dispersions(percentile=95),
 )

@@ -80,7 +80,17 @@ class Landscapes:
         return f"{measured_on(self.configs)} · {sizes} points a side"
 
     def roughness_ratios(self, radius: float, percentile: float) -> dict[int, Bounds]:
-        """For each seed, the Lipschitz estimate of full over top-5. Diverged counts as worst."""
+        """For each seed, the Lipschitz estimate of full over top-5."""
+        pairs = self._estimates(radius, percentile).items()
+        return {seed: pair["full"] / pair["top-5"] for seed, pair in pairs}
+
+    def describe_roughness(self, radius: float, percentile: float) -> str:
+        pairs = self._estimates(radius, percentile).values()
+        sides = (f"{name} {', '.join(str(p[name]) for p in pairs)}" for name in ("full", "top-5"))
+        return f"The estimates, by seed: {'; '.join(sides)}."
+
+    def _estimates(self, radius: float, percentile: float) -> dict[int, dict[str, Bounds]]:
+        """By seed and variant, for the seeds that have both sides. Diverged counts as worst."""
         estimates: dict[int, dict[str, Bounds]] = {}
         for config, grid in zip(self.configs, self.grids, strict=True):
             value = float(grid.lipschitz(radius, percentile)[0, 0])
@@ -91,8 +101,7 @@ class Landscapes:
             else:
                 estimate = Bounds.exact(value)
             estimates.setdefault(config.parent.seed, {})[grid.variant] = estimate
-        pairs = {seed: e for seed, e in estimates.items() if {"full", "top-5"} <= set(e)}
-        return {seed: pair["full"] / pair["top-5"] for seed, pair in pairs.items()}
+        return {seed: e for seed, e in estimates.items() if {"full", "top-5"} <= set(e)}
 
     def explorer(self, caption: str = "") -> "Explorer":
         from papercore.landscape.explorer import Explorer

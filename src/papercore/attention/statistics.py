@@ -79,17 +79,26 @@ class Statistics:
 
         def column(mask: str, quantity: str) -> object:
             for config in self.configs:
-                if (config.parent.task, config.parent.seed, config.parent.mask) == (
-                    task,
-                    seed,
-                    mask,
-                ):
+                parent = config.parent
+                if (parent.task, parent.seed, parent.mask) == (task, seed, mask):
                     rows = self.rows(config)
                     return rows.loc[rows["quantity"] == quantity, "value"].tolist() or math.nan
             return math.nan
 
         of_topk = (column("topk", name) for name in ("dispersion", "separation", "sink_ratio"))
         return with_bounds(column("full", "dispersion"), *of_topk)
+
+    def describe_dispersions(self, percentile: int) -> str:
+        """Both bounds are δh/δs and then some, so this is where they are won or lost."""
+
+        def share(table: pd.DataFrame) -> str:
+            return f"{(table['dispersion_topk'] / table['dispersion_full'])[percentile]:.2f}"
+
+        task = self.configs[0].parent.task
+        seeds = dict.fromkeys(config.parent.seed for config in self.configs)
+        ours = ", ".join(share(self.table(task, seed)) for seed in seeds).replace("nan", "unknown")
+        theirs = f"; the paper has {share(published(task))}" if task in PUBLISHED else ""
+        return f"Top-5's dispersion over that of full attention, by seed, is {ours}{theirs}."
 
     def larger_bounds(self, percentile: int) -> dict[int, Bounds]:
         """For each seed, the larger of W and X. A diverged run counts as the worst."""

@@ -113,6 +113,7 @@ def scale(metrics: pd.DataFrame) -> str:
     if first["task"] in TEXT_TASKS:
         part = "all" if pd.isna(first["n_train"]) else f"the first {values('n_train')}"
         data = f"{values('vocab_size')} {first['tokenizer']} pieces, {part} windows"
+        data += "" if pd.isna(first["seq_len"]) else f" of length {values('seq_len')}"
     else:
         origin = (
             "generated"

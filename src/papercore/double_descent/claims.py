@@ -1,7 +1,7 @@
 """The paper's two claims about translation."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from papercore.report.claims import Claim
 from papercore.report.statistics import Bounds
@@ -42,15 +42,26 @@ def peak_heights(metrics: "pd.DataFrame") -> dict[int, Bounds]:
 
 def harm_of_more_data(metrics: "pd.DataFrame") -> dict[int, Bounds]:
     """Test loss of the larger over the smaller sample, at the width that the last seed picks."""
-    *seeds, selector = map(int, metrics["seed"].unique())
+    smaller, larger, width = _by_sample(metrics)
+    seeds = map(int, metrics["seed"].unique()[:-1])
+    return {seed: _ratio(larger[seed][width], smaller[seed][width]) for seed in seeds}
+
+
+def harm_by_width(metrics: "pd.DataFrame") -> str:
+    smaller, larger, width = _by_sample(metrics)
+    ratios = (larger / smaller)[metrics["seed"].unique()[:-1]].median(axis=1)
+    listed = "; ".join(f"{each}: {ratio:.3g}" for each, ratio in ratios.items())
+    return f"The further seed picked width {width}. The median ratio at each width is {listed}."
+
+
+def _by_sample(metrics: "pd.DataFrame") -> tuple[Any, Any, Any]:
+    """Test loss [width, seed] of the smallest and the largest sample, and the last seed's pick."""
     losses = final_rows(metrics).pivot(
         index="d_model", columns=["n_train", "seed"], values="test_loss"
     )
-    smaller, larger = (
-        losses[size] for size in (metrics["n_train"].min(), metrics["n_train"].max())
-    )
-    width = (larger[selector] / smaller[selector]).fillna(0).idxmax()
-    return {seed: _ratio(larger[seed][width], smaller[seed][width]) for seed in seeds}
+    smaller, larger = losses[metrics["n_train"].min()], losses[metrics["n_train"].max()]
+    selector = metrics["seed"].unique()[-1]
+    return smaller, larger, (larger[selector] / smaller[selector]).fillna(0).idxmax()
 
 
 def scale(metrics: "pd.DataFrame") -> str:
@@ -91,4 +102,5 @@ MORE_DATA_HURTS = Claim(
     published="18,000 pairs do worse than 4,000 at widths 56 to 96 (Nakkiran et al., 2020)",
     measure=harm_of_more_data,
     scale=lambda metrics: f"{scale(metrics)}, of which the last only picks the width",
+    evidence=harm_by_width,
 )

@@ -1,6 +1,5 @@
 """What the explorer's renderer is given: a description as JSON, and all numbers as one buffer."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -63,9 +62,10 @@ def build_scene(grids: Sequence[Grid], curves: Curves, unit: str) -> tuple[dict[
         _task([grid for grid in grids if grid.task == task], variants, metrics, curves)
         for task in tasks
     ]
-    step_labels = [  # tasks may differ in their steps
-        " / ".join(dict.fromkeys(f"{step:.12g}" for step in steps if step is not None))
-        for steps in itertools.zip_longest(*(task["steps"] for task in described))
+    each_tasks = [task["steps"] for task in described]
+    step_labels = [  # tasks may differ in their steps; one with fewer stays at its last
+        " / ".join(dict.fromkeys(f"{steps[:count][-1]:.12g}" for steps in each_tasks))
+        for count in range(1, max(map(len, each_tasks)) + 1)
     ]
     extents = {grid.extent for grid in grids}  # where planes differ, the radius is a share
     radius_labels = [

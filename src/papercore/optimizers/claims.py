@@ -38,6 +38,19 @@ def loss_ratio(metrics: "pd.DataFrame") -> dict[int, Bounds]:
     return {seed: Bounds.exact(loss["sgd"]) / Bounds.exact(loss["adam"]) for seed, loss in losses}
 
 
+def gap_over_time(metrics: "pd.DataFrame") -> str:
+    """Whether training ended while the gap was still opening."""
+    from papercore.report.curves import by_seed
+
+    curves = {g.run["optimizer"]: by_seed(g.best_rows, "train_loss") for g in grids(metrics)}
+    ratio = (curves["sgd"] / curves["adam"]).median(axis=1).dropna()
+    if ratio.empty:
+        return ""
+    shown = ratio.iloc[sorted({len(ratio) // 2, 3 * len(ratio) // 4, len(ratio) - 1})]
+    listed = ", ".join(f"{value:.3g} at epoch {epoch}" for epoch, value in shown.items())
+    return f"At the chosen step sizes, the median ratio is {listed}."
+
+
 def share_closed(metrics: "pd.DataFrame") -> dict[int, Bounds]:
     """Without a finite gap there is no share of it to speak of."""
     return {
@@ -77,6 +90,7 @@ GAP_AT_SMALL_BATCH = Claim(
     published="about 3.8 for Transformer-XL on PTB, read from the curves of Chen et al. (2021)",
     measure=loss_ratio,
     scale=_tuned_scale,
+    evidence=gap_over_time,
 )
 GAP_SURVIVES_FULL_BATCH = Claim(
     id="gap-survives-full-batch",
@@ -87,6 +101,7 @@ GAP_SURVIVES_FULL_BATCH = Claim(
     published="the gap remains; shown in figures only (Chen et al., 2021; Kunstner et al., 2023)",
     measure=loss_ratio,
     scale=_tuned_scale,
+    evidence=gap_over_time,
 )
 SIGN_TRACKS_ADAM = Claim(
     id="sign-tracks-adam",

@@ -240,7 +240,7 @@ def _ceiling(own: list[Grid]) -> float:
 def _format_losses(axes: Axes, own: list[Grid], controls: Parameters) -> None:
     low, high, top = axes.dataLim.y0, axes.dataLim.y1, _ceiling(own)
     if controls.log_y and high > 0:
-        axes.set_yscale("log", nonpositive="mask")
+        axes.set_yscale("log")
     if low < top < high:
         axes.set_ylim(0.7 * low if low > 0 else None, top)
     style.value_ticks(axes.yaxis)

@@ -46,7 +46,10 @@ def _problem(rows: "pd.DataFrame") -> str:
     parts = [_PARTS[run["part"]]] if "part" in run else []
     parts += ["the user's files"] if "data_folder" in run else []
     unit = _UNITS[DATASETS[run["dataset"]].kind]
-    parts += [f"the first {int(run['n_train']):,} {unit}" if "n_train" in run else f"all {unit}"]
+    if "n_train" in run:
+        parts += [f"the first {int(run['n_train']):,} {unit}"]
+    elif "part" not in run:
+        parts += [f"all {unit}"]
     sizes = {"vocab_size": "at most {:,} words", "d_model": "d {}", "n_layers": "depth {}"}
     parts += [words.format(int(run[key])) for key, words in sizes.items() if key in run]
     parts += [f"dropout {run['dropout']:g}"] if "dropout" in run else []

@@ -174,9 +174,10 @@ class Session:
         """Put the verdict in claims.json, if this claim was selected."""
         if id in self.needs:
             complete = self.needs[id] and not self.store.missing(self.needs[id])
-            verdict = claim.judge(id, self.results(id) if complete else None, self.label)
+            results = self.results(id) if complete else None
+            verdict = claim.judge(id, results, self.label)
             Results(self.folder).record([verdict])
-            reading = claim.reading(effects_of(verdict))
+            reading = claim.reading(effects_of(verdict), results)
             about = {"margin": claim.margin, "holds_if": claim.holds_if, "reading": reading}
             self._note(claims={id: about})
             self._verdicts = [v for v in self._verdicts if v["id"] != id] + [verdict | about]

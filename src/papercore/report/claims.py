@@ -23,6 +23,7 @@ class Claim:
     measure: Callable[[Any], dict[int, Bounds]]  # the runs' results -> the effect, by seed
     scale: Callable[[Any], str]
     no_effect: float = 1.0  # the value at which the two sides are level
+    evidence: Callable[[Any], str] = lambda results: ""  # the numbers behind the effect
 
     def id_for(self, case: object, cases: Sequence[object]) -> str:
         """The bare id for a profile's first task or problem; the others append theirs."""
@@ -41,7 +42,11 @@ class Claim:
         holds = (spread.low >= self.margin) == (self.holds_if == "at least")
         return "supported" if holds else "contradicted"
 
-    def reading(self, effects: Sequence[Bounds]) -> str:
+    def reading(self, effects: Sequence[Bounds], results: Any) -> str:
+        """What the runs show, in computed sentences."""
+        return f"{self.shortfall(effects)} {self.evidence(results)}".strip() if effects else ""
+
+    def shortfall(self, effects: Sequence[Bounds]) -> str:
         """What the seeds do show, where that is less than the claim."""
         if self.verdict(effects) in ("supported", "not run"):
             return ""
@@ -80,7 +85,11 @@ class Claim:
 def about_an_idea(like: Claim, name: str, **changes: Any) -> Claim:
     """A user's idea is held to the margin of one of the papers' claims."""
     return replace(
-        like, id=f"own-{name.lower()}", published="nothing: it is your own idea", **changes
+        like,
+        id=f"own-{name.lower()}",
+        published="nothing: it is your own idea",
+        evidence=lambda results: "",
+        **changes,
     )
 
 

@@ -71,7 +71,7 @@ def format_axes(panels: Sequence[Axes], metric: str, x: str, log_y: bool) -> Non
     """Scales and ticks. Call it when everything is drawn, as panels may share their range."""
     for axes in panels:
         if log_y and axes.dataLim.y1 > 0:
-            axes.set_yscale("log", nonpositive="mask")
+            axes.set_yscale("log")
     for axes in panels:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=x != "seconds", steps=[1, 2, 5, 10]))
         value_ticks(axes.yaxis)

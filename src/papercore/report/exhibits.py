@@ -20,7 +20,7 @@ from papercore.report.style import GREY, style
 if TYPE_CHECKING:
     from IPython.display import Image
 
-SCREEN_DPI = 110
+SCREEN_DPI, PNG_DPI = 110, 160
 
 
 @dataclass
@@ -34,10 +34,7 @@ class Plot:
     def save(self, stem: Path, caption: str) -> None:
         figure, inches = self.figure, self.figure.dpi_scale_trans
         FigureCanvasAgg(figure)  # measures the text
-        parts = " ".join(f"{part} ·".replace(" ", "\xa0") for part in caption.split(" · "))[:-2]
-        text = textwrap.fill(
-            parts, max(110, int(figure.get_figwidth() * 19)), break_on_hyphens=False
-        )
+        text = _wrapped(caption, max(110, int(figure.get_figwidth() * 19)))
         look: dict[str, Any] = {"size": 6.5, "color": GREY, "va": "top", "parse_math": False}
         figure.text(0.01, 0, text, **look)
         extents = [part.get_window_extent() for part in (figure, *figure.texts, *figure.legends)]
@@ -108,20 +105,31 @@ class Table:
 Exhibit = Plot | Table
 
 
+def _wrapped(caption: str, width: int) -> str:
+    """Lines break between a caption's parts, and inside one only if it is too long.
+
+    >>> _wrapped("a b · c d · one two three", 9).replace("\\xa0", " ").split("\\n")
+    ['a b ·', 'c d · one', 'two three']
+    """
+    parts = (f"{part} ·" for part in caption.split(" · "))
+    kept = (part if len(part) > width else part.replace(" ", "\xa0") for part in parts)
+    return textwrap.fill(" ".join(kept)[:-2], width, break_on_hyphens=False)
+
+
 def picture(figure: Figure, description: str) -> "Image":
     """An illustration for a notebook. It is shown, and not saved."""
     from IPython.display import Image
 
-    png = _png(figure, dpi=2 * SCREEN_DPI)
+    png = _png(figure)
     return Image(png, width=round(figure.get_figwidth() * SCREEN_DPI), alt=description)
 
 
 def _png(figure: Figure, **options: Any) -> bytes:
     """In 256 colours, which takes a third of the space. The PDF has the exact ones."""
-    figure.savefig(drawn := io.BytesIO(), format="tiff", **options)
+    figure.savefig(drawn := io.BytesIO(), format="tiff", dpi=PNG_DPI, **options)
     with PIL.Image.open(drawn) as image:
         small = image.convert("RGB").quantize(method=PIL.Image.Quantize.MAXCOVERAGE)
-        small.save(png := io.BytesIO(), "png", dpi=image.info["dpi"])
+        small.save(png := io.BytesIO(), "png", dpi=(PNG_DPI, PNG_DPI))
     return png.getvalue()
 
 

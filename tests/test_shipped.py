@@ -1,0 +1,114 @@
+"""The results in outputs/laptop/, and what the README says of them.
+
+`python tests/test_shipped.py` writes the README's table of claims anew.
+"""
+
+import json
+import re
+import subprocess
+
+import nbformat
+import pandas as pd
+import pytest
+from helpers import ROOT, papercore, require
+
+from papercore.pipeline.planning import plan_notebooks
+from papercore.report.results import Results, effects_of
+
+SHIPPED, README = ROOT / "outputs/laptop", ROOT / "README.md"
+TABLE = re.compile(r"(?<=<!-- claims -->\n).*?(?=<!-- end -->)", re.DOTALL)
+
+
+def claims_table():
+    rows = ["| Claim | On | Verdict | Effect, by seed | Holds if |", "|---|---|---|---|---|"]
+    cases = {}
+    for claim in Results(SHIPPED).claims():
+        cases.setdefault(claim["id"].partition("/")[0], []).append(claim)
+    for name, claims in cases.items():
+        for claim in claims:
+            link = f"[`{name}`](outputs/laptop/notebooks/{claim['notebook']}.ipynb)"
+            what = f"{link} {claim['statement']}" if claim is claims[0] else ""
+            verdict = claim["verdict"]
+            effects = ", ".join(map(str, effects_of(claim)))
+            rule = f"{claim['holds_if']} {claim['margin']:g}"
+            rows.append(f"| {what} | {case_of(claim)} | **{verdict}** | {effects} | {rule} |")
+    return "\n".join(rows) + "\n"
+
+
+def case_of(claim):
+    """The data that the claim's scale names."""
+    if pairs := re.search(r"IWSLT.*?, (.*?) training pairs", claim["scale"]):
+        return f"IWSLT'14, {pairs[1]} pairs"
+    return " and ".join(
+        re.findall(r"· ([A-Z][\w -]*)(?:, [\w-]+)?: (?!\w+, [\w-]+, )", claim["scale"])
+    )
+
+
+def test_the_readme_has_the_shipped_verdicts():
+    assert TABLE.search(README.read_text(encoding="utf-8"))[0] == claims_table()
+
+
+def test_all_ten_claims_have_a_verdict_on_three_seeds():
+    claims = json.loads((SHIPPED / "claims.json").read_bytes())
+    assert len([claim for claim in claims if "/" not in claim["id"]]) == 10
+    assert min(len(claim["per_seed"]) for claim in claims) >= 3
+
+
+def test_the_export_holds_the_profiles_runs_and_no_others():
+    needed = {run.id for plan in plan_notebooks([], "laptop") for run in plan.configs}
+    assert {folder.name for folder in (SHIPPED / "runs").iterdir()} == needed
+
+
+def test_what_ships_is_small_and_has_no_weights_text_or_local_path():
+    files = [file for file in SHIPPED.rglob("[!.]*") if file.is_file()]
+    assert sum(file.stat().st_size for file in files) <= 25_000_000
+    kinds = {".csv", ".gz", ".html", ".ipynb", ".json", ".jsonl", ".npz", ".pdf", ".png", ".tex"}
+    assert {file.suffix for file in files} <= kinds
+    assert not [file for file in files if file.name == "vocabulary.json"]
+    texts = (file for file in files if file.suffix in (".csv", ".html", ".ipynb", ".json"))
+    local = re.compile(rb"""[\s"'=,]/(home|Users|root|tmp|work|mnt)/""")
+    assert not [file for file in texts if local.search(file.read_bytes())]
+
+
+def test_git_ignores_every_output_but_the_shipped_ones():
+    require((ROOT / ".git").exists(), "needs a git clone")
+    paths = ["outputs/laptop/runs/a/config.json", "outputs/runs/a", "outputs/laptop-lr-1/a"]
+    ignored = subprocess.check_output(["git", "check-ignore", *paths], cwd=ROOT, text=True)
+    assert ignored.split() == paths[1:]
+
+
+@pytest.mark.parametrize("source", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda f: f.stem)
+def test_each_shipped_notebook_is_todays_and_ran_cleanly(source):
+    cells = nbformat.read(SHIPPED / "notebooks" / source.name, 4).cells
+    own = [cell.source for cell in cells if "injected-parameters" not in cell.metadata.tags]
+    assert own == [cell.source for cell in nbformat.read(source, 4).cells], (
+        f"redraw it: papercore run {source.stem} --profile laptop --no-train"
+    )
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not [o for o in outputs if o.get("name") == "stderr" or o.output_type == "error"]
+
+
+@pytest.mark.slow
+def test_no_train_redraws_everything_without_data_or_weights(store):
+    result = papercore("run", "--profile", "laptop", "--no-train")
+    assert "missing:" not in result.stdout
+    assert not store.folders()
+    redrawn = store.outputs / "laptop"
+    for file in SHIPPED.glob("figures/*/*"):
+        again = redrawn / file.relative_to(SHIPPED)
+        assert again.is_file()
+        if file.suffix == ".csv":  # a fitted stable law ends a little elsewhere on another CPU
+            tolerance = {"rtol": 0.02, "atol": 0.02} if "noise" in file.name else {"rtol": 1e-6}
+            pd.testing.assert_frame_equal(pd.read_csv(again), pd.read_csv(file), **tolerance)
+
+    def verdicts(folder):
+        return {c["id"]: (c["verdict"], c["measured"]["text"]) for c in Results(folder).claims()}
+
+    assert verdicts(redrawn) == verdicts(SHIPPED)
+    assert (redrawn / "explorer.html").is_file()
+
+
+if __name__ == "__main__":
+    text = TABLE.sub(lambda _: claims_table(), README.read_text(encoding="utf-8"))
+    README.write_text(text, encoding="utf-8")
