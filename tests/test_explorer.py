@@ -185,7 +185,7 @@ def test_the_slider_names_the_step_that_each_task_shows():
     steps = {"short": [0, 3], "long": [0, 4, 8]}
     grids = [Grid(X, task=task, step=step) for task in steps for step in steps[task]]
     slider = next(c for c in Explorer(grids).canvas.scene["controls"] if c["key"] == "step")
-    assert slider["options"] == ["0", "3 / 4", "3 / 8"]
+    assert slider["options"] == ["0", "3 or 4", "3 or 8"]
 
 
 def test_the_colour_scale_and_the_percentiles_come_from_the_grids():

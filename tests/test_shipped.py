@@ -20,18 +20,24 @@ TABLE = re.compile(r"(?<=<!-- claims -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def claims_table():
-    rows = ["| Claim | On | Verdict | Effect, by seed | Holds if |", "|---|---|---|---|---|"]
+    rows = [
+        "| Claim, and its effect | On | Verdict | Effect, by seed | Holds if |",
+        "|---|---|---|---|---|",
+    ]
     cases = {}
     for claim in Results(SHIPPED).claims():
         cases.setdefault(claim["id"].partition("/")[0], []).append(claim)
     for name, claims in cases.items():
         for claim in claims:
             link = f"[`{name}`](outputs/laptop/notebooks/{claim['notebook']}.ipynb)"
-            what = f"{link} {claim['statement']}" if claim is claims[0] else ""
-            verdict = claim["verdict"]
+            effect, _, _ = claim["rule"].rpartition(f" is {claim['holds_if']} ")
+            what = f"{link} {claim['statement']}<br>*{effect.rstrip(',')}.*" * (claim is claims[0])
+            verdict = f"**{claim['verdict']}**"
+            if re.search(rf"direction, [^,]*, shows in {len(claim['seeds'])}\.", claim["reading"]):
+                verdict += "; every seed has the direction"
             effects = ", ".join(map(str, effects_of(claim)))
             rule = f"{claim['holds_if']} {claim['margin']:g}"
-            rows.append(f"| {what} | {case_of(claim)} | **{verdict}** | {effects} | {rule} |")
+            rows.append(f"| {what} | {case_of(claim)} | {verdict} | {effects} | {rule} |")
     return "\n".join(rows) + "\n"
 
 
@@ -107,6 +113,7 @@ def test_no_train_redraws_everything_without_data_or_weights(store):
 
     assert verdicts(redrawn) == verdicts(SHIPPED)
     assert (redrawn / "explorer.html").is_file()
+    assert "memorise" in (redrawn / "index.html").read_text(encoding="utf-8")
 
 
 if __name__ == "__main__":

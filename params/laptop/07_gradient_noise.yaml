@@ -1,6 +1,6 @@
 # Evidence on a CPU: all of MNIST, 1,800 CIFAR-10 images, and the start of both texts.
 #   papercore run 07 --profile laptop
-# 4 problems x 3 seeds. The language models are narrower, and every problem has 200 batches or more.
+# 3 problems x 3 seeds, and CIFAR-10 once. The language models are narrower. 200 batches or more.
 profile: laptop
 figures: []
 outputs: null

@@ -64,7 +64,7 @@ def build_scene(grids: Sequence[Grid], curves: Curves, unit: str) -> tuple[dict[
     ]
     each_tasks = [task["steps"] for task in described]
     step_labels = [  # tasks may differ in their steps; one with fewer stays at its last
-        " / ".join(dict.fromkeys(f"{steps[:count][-1]:.12g}" for steps in each_tasks))
+        " or ".join(dict.fromkeys(f"{steps[:count][-1]:.12g}" for steps in each_tasks))
         for count in range(1, max(map(len, each_tasks)) + 1)
     ]
     extents = {grid.extent for grid in grids}  # where planes differ, the radius is a share

@@ -19,7 +19,7 @@ NAMES = {
     "signum": "Signum",
 }
 _UNITS = {"images": "images", "text": "tokens", "questions": "questions"}
-_PARTS = {"first2000": "the first 2,000 images", "dev": "the dev set, split by article"}
+_PARTS = {"first2000": "the first 1,800 images", "dev": "the dev set, split by article"}
 
 
 def method_name(run: Any) -> str:

@@ -12,7 +12,7 @@ from papercore.errors import UserError, suggest
 from papercore.pipeline import origin, parameters
 from papercore.pipeline.notebooks import Notebook, find_profile, project_root
 from papercore.report.parameters import StudyParameters
-from papercore.report.results import Results, effects_of, file_name
+from papercore.report.results import SHIPPED, Results, effects_of, file_name
 from papercore.runs.config import Measurement, RunConfig
 from papercore.runs.export import StoreWithExport
 from papercore.runs.imported import ImportedStore
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from papercore.report.exhibits import Exhibit
 
 NO_TRAIN, WITH_EXPORT = "PAPERCORE_NO_TRAIN", "with the export"
-SHIPPED = "laptop"  # the profile whose results are in the repository
 Needs = Mapping[str, Sequence[RunConfig]]
 
 

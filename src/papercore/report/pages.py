@@ -11,7 +11,7 @@ import nbformat
 from latex2mathml.converter import convert
 
 from papercore.data.files import read_json, write_text
-from papercore.report.results import Results, effects_of, file_name, spread_of
+from papercore.report.results import SHIPPED, Results, effects_of, file_name, spread_of
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("static")),
@@ -100,16 +100,21 @@ def _with_formulas(page: str, formulas: list[str]) -> str:
 
 
 def _prose(folder: Path, name: str) -> dict[str, str]:
-    """An executed notebook's question, and its departures from the paper as HTML."""
+    """An executed notebook's question, and two of its sections as HTML."""
     import mistune
 
     file, formulas = folder / "notebooks" / f"{name}.ipynb", list[str]()
     cells = read_json(file)["cells"] if file.exists() else []
     texts = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown"]
     title = next((text[2:].partition("\n")[0] for text in texts if text.startswith("# ")), name)
-    listed = "".join(t.partition("\n")[2] for t in texts if t.startswith("## Departures"))
-    page = str(mistune.create_markdown(escape=True)(_without_formulas(listed, formulas)))
-    return {"title": title, "departures": _with_formulas(page, formulas)}
+
+    def section(heading: str) -> str:
+        own = "".join(t.partition("\n")[2] for t in texts if t.startswith(f"## {heading}"))
+        page = str(mistune.create_markdown(escape=True)(_without_formulas(own, formulas)))
+        return _with_formulas(page, formulas)
+
+    conclusion = section("What the shipped") if folder.name == SHIPPED else ""
+    return {"title": title, "departures": section("Departures"), "conclusion": conclusion}
 
 
 def _strip(claim: dict[str, Any]) -> dict[str, Any] | None:

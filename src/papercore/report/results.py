@@ -13,6 +13,7 @@ from papercore.data.files import read_json, write_json
 from papercore.errors import UserError
 from papercore.report.statistics import Bounds, span
 
+SHIPPED = "laptop"  # the profile whose results are in the repository
 SECTIONS = ("parameters", "data", "code", "hardware", "changed", "figures", "claims")
 ORIGIN = ("data", "code", "hardware")
 
