@@ -125,7 +125,7 @@ def step_size_table(metrics: pd.DataFrame) -> Table:
         for grid in chosen
     )
     headers = {"lr": "Step size", "value": "Median loss", "low": "Best seed", "high": "Worst seed"}
-    headers = {name: name.capitalize() for name in data.columns} | headers
+    headers = {name: name.capitalize() for name in data.columns} | headers | {"warning": "Caveat"}
     data = data.reset_index(drop=True).infer_objects()
     return Table(data, scale(metrics), headers, "Final training loss at each chosen step size.")
 

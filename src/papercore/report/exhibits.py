@@ -93,7 +93,8 @@ class Table:
         from IPython.display import display
 
         page = self._styled("html").set_uuid(id).to_html()
-        display({"text/html": page, "text/plain": self.data.to_string(index=False)}, raw=True)
+        plain = self.data.rename(columns=self.headers).to_string(index=False)
+        display({"text/html": page, "text/plain": plain}, raw=True)
         _show_text(id, f"{self.finding} ({self.scale})".strip())
 
     def _styled(self, escape: str) -> "pd.io.formats.style.Styler":
