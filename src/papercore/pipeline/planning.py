@@ -9,9 +9,8 @@ from typing import Any
 from papercore.data.settings import parse_value
 from papercore.errors import UserError, suggest
 from papercore.pipeline.notebooks import Notebook, find_profile
-from papercore.pipeline.session import Needs, Session, require_figures
+from papercore.pipeline.session import Needs, Session, require_figures, runs_of
 from papercore.runs.config import RunConfig
-from papercore.runs.store import with_parents
 
 EXCEPTIONS = ("by_task", "by_problem", "stages")
 
@@ -24,7 +23,7 @@ class Plan:
 
     @cached_property
     def configs(self) -> list[RunConfig]:
-        return with_parents(config for runs in self.needs.values() for config in runs)
+        return runs_of(self.needs)
 
 
 def plan(notebook: Notebook, values: dict[str, Any]) -> Plan:

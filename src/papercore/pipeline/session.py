@@ -75,7 +75,7 @@ class Session:
 
     def read_export_if_complete(self, needs: Needs) -> None:
         """Only if nothing is then left to train: an export has no weights to carry on from."""
-        if not self._with_export().missing(_runs_of(needs)):
+        if not self._with_export().missing(runs_of(needs)):
             self.read_export()
 
     def shipped(self, id: str, needs: Needs) -> Any:
@@ -116,7 +116,7 @@ class Session:
         """For each data set and kind of run: how many, and roughly how long on one core."""
         import pandas as pd
 
-        runs = _runs_of(needs)
+        runs = runs_of(needs)
         rows = [(run.data_name(), getattr(run, "kind", "training"), run.cost()) for run in runs]
         groups = pd.DataFrame(rows, columns=["data", "kind", "seconds"]).groupby(
             ["data", "kind"], sort=False
@@ -129,7 +129,7 @@ class Session:
         require_figures(self.values["figures"], [self])
         self.require_writable()
         self.needs, self._verdicts = needs, []
-        configs = _runs_of(needs)
+        configs = runs_of(needs)
         if self.changed:
             say(f"An experiment: {', '.join(self.changed)} differ from the {self.profile} profile.")
         say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
@@ -222,7 +222,7 @@ def require_figures(names: Iterable[str], sessions: Sequence[Session]) -> None:
             raise UserError(f"`figures`: there is no {name!r}; {suggest(name, known)}")
 
 
-def _runs_of(needs: Needs) -> list[RunConfig]:
+def runs_of(needs: Needs) -> list[RunConfig]:
     return with_parents(config for runs in needs.values() for config in runs)
 
 

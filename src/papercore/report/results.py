@@ -32,7 +32,8 @@ class Results:
                 sections[name] = {key: sorted(values) for key, values in both}
         elif known:
             self.record([], dropping=known["claims"])
-            write_json(self.folder / "about" / f"{notebook}.json", {s: {} for s in SECTIONS})
+            with self._lock():
+                write_json(self.folder / "about" / f"{notebook}.json", {s: {} for s in SECTIONS})
         self.note(notebook, **sections)
 
     def note(self, notebook: str, **sections: Mapping[str, Any]) -> None:

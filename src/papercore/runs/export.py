@@ -18,10 +18,8 @@ FILES = ("config.json", "facts.json", "focus.npz", "provenance.json", "outcome.j
 def export(store: Store, configs: Iterable[RunConfig], results: Path) -> None:
     """A measurement's metrics are gzipped: a grid has a line for each point."""
     for config in configs:
-        folder, copy = (
-            store.folder(config),
-            RunFolder(results / "runs" / store.folder(config).path.name),
-        )
+        folder = store.folder(config)
+        copy = RunFolder(results / "runs" / folder.path.name)
         if not folder.is_finished() or folder == copy:
             continue
         shutil.rmtree(copy.path, ignore_errors=True)
