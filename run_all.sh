@@ -58,7 +58,7 @@ case ${1:-} in
   test)
     set_up "$all_extras"
     cd "$root"
-    exec "$python" -m pytest --numprocesses 2 --dist loadfile "${@:2}"
+    exec "$python" -m pytest --numprocesses 2 --dist loadgroup "${@:2}"
     ;;
   lab)
     set_up "${PAPERCORE_EXTRAS:+[$PAPERCORE_EXTRAS]}"

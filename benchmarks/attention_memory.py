@@ -8,8 +8,10 @@ import tempfile
 import torch
 from harness import fresh_processes, peak_bytes, seconds, start
 
-from papercore.attention import AttentionConfig, building, train
-from papercore.attention.draws import keys_for
+from papercore.attention import AttentionConfig, building
+from papercore.attention.building import keys_for
+from papercore.attention.fast import train
+from papercore.attention.fast.building import build_model
 from papercore.pipeline.planning import plan_notebooks
 from papercore.runs.queue import train_missing
 from papercore.runs.store import Store
@@ -23,10 +25,10 @@ def step_at(mask: str, global_tokens: int, length: int):
     config = AttentionConfig(
         mask=mask, global_tokens=global_tokens, seq_len=length, n_layers=10, n_train=25, n_valid=1
     )
-    model = building.build_model(config)
+    model = build_model(config)
     optimizer, batch = (
         building.build_optimizer(config, model),
-        building.load_splits(config, model)["train"],
+        building.load_splits(config)["train"],
     )
     return lambda: train.train_step(model, optimizer, *batch, keys_for(0, count=25))
 

@@ -9,11 +9,13 @@ import sys
 
 import torch
 import torch.nn.functional as F
-from harness import compare, start
-from plain import PlainEncoder
+from harness import compare, plain_copy, start
 
-from papercore.attention import AttentionConfig, building, train
-from papercore.attention.draws import keys_for
+from papercore.attention import AttentionConfig, building
+from papercore.attention.building import keys_for
+from papercore.attention.fast import train
+from papercore.attention.fast.building import build_model
+from papercore.attention.train import MAX_GRADIENT_NORM
 
 TARGETS = {
     "even_pairs": {"block": 1.3, "banded": 1.3, "topk": 1.3, "full": 1.3},
@@ -23,9 +25,9 @@ TARGETS = {
 
 def epochs(config: AttentionConfig):
     """A plain epoch and ours, as functions of the data."""
-    model = building.build_model(config)
+    model = build_model(config)
     optimizer = building.build_optimizer(config, model)
-    plain = PlainEncoder(config, model.state_dict())
+    plain = plain_copy(config, model)
     plain_optimizer = torch.optim.SGD(plain.parameters(), config.lr)
     keys = keys_for(0, count=config.n_train)
 
@@ -35,7 +37,7 @@ def epochs(config: AttentionConfig):
         for rows in torch.randperm(len(labels)).split(config.batch_size):
             plain_optimizer.zero_grad()
             F.cross_entropy(plain(tokens[rows]), labels[rows]).backward()
-            torch.nn.utils.clip_grad_norm_(plain.parameters(), train.MAX_GRADIENT_NORM)
+            torch.nn.utils.clip_grad_norm_(plain.parameters(), MAX_GRADIENT_NORM)
             plain_optimizer.step()
         plain.eval()
         with torch.no_grad():
@@ -50,7 +52,7 @@ def epochs(config: AttentionConfig):
         for split in splits.values():
             train.evaluate(model, *split, keys)
 
-    splits = building.load_splits(config, model)
+    splits = building.load_splits(config)
     for epoch in (plain_epoch, our_epoch):  # warm up
         epoch({"train": tuple(part[:5] for part in splits["train"])})
     return lambda: plain_epoch(splits), lambda: our_epoch(splits)

@@ -10,6 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
+from papercore.attention.building import count_ids
+from papercore.attention.model import Encoder
 from papercore.runs.devices import keep_freed_memory
 from papercore.runs.provenance import cpu_name
 
@@ -18,6 +20,13 @@ def start() -> None:
     torch.set_num_threads(1)
     keep_freed_memory()  # as in a worker; the plain side has it too
     print(f"{cpu_name()}, one thread, torch {torch.__version__}\n", flush=True)
+
+
+def plain_copy(config, fast: torch.nn.Module) -> Encoder:
+    """The plain attention model, with the weights of a fast one."""
+    plain = Encoder(config, *count_ids(config)).to(fast.embedding)
+    plain.load_state_dict(fast.state_dict())
+    return plain
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -9,12 +9,13 @@ import tracemalloc
 import psutil
 import torch
 import torch.nn.functional as F
-from harness import compare, start
-from plain import PlainEncoder
+from harness import compare, plain_copy, start
 
 from papercore import landscape
-from papercore.attention import AttentionConfig, building, train
-from papercore.attention.draws import keys_for
+from papercore.attention import AttentionConfig, building
+from papercore.attention.building import keys_for
+from papercore.attention.fast import train
+from papercore.attention.fast.building import build_model
 from papercore.landscape.measure import probing
 
 CASES = {"even_pairs": (1000, 1.5), "listops": (25, 2)}  # examples at each point, and the target
@@ -24,9 +25,9 @@ POINTS = [(0.0, 0.1), (-0.5, 0.4), (1.0, -1.0)]
 def speed(task: str, mask: str) -> bool:
     examples, target = CASES[task]
     config = AttentionConfig(task=task, mask=mask, n_train=examples, n_valid=1)
-    model = building.build_model(config)
-    plain = PlainEncoder(config, model.state_dict()).eval()
-    tokens, labels = building.load_splits(config, model)["train"]
+    model = build_model(config)
+    plain = plain_copy(config, model).eval()
+    tokens, labels = building.load_splits(config)["train"]
     plane, keys = landscape.random_plane(model, normalise="tensor"), keys_for(0, count=examples)
     origin = [parameter.detach().clone() for parameter in plain.parameters()]
     u, v = (d.split([part.numel() for part in origin]) for d in (plane.x, plane.y))

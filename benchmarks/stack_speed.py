@@ -9,14 +9,15 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from harness import fresh_processes, peak_bytes, seconds, start
-from plain import PlainEncoder
+from harness import fresh_processes, peak_bytes, plain_copy, seconds, start
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from papercore.attention import AttentionConfig, train
-from papercore.attention.building import build_model, build_optimizer
-from papercore.attention.draws import keys_for
-from papercore.attention.stacked import StackedOptimizer, together
+from papercore.attention import AttentionConfig
+from papercore.attention.building import build_optimizer, keys_for
+from papercore.attention.fast import train
+from papercore.attention.fast.building import build_model
+from papercore.attention.fast.stacked import StackedOptimizer, together
+from papercore.attention.train import MAX_GRADIENT_NORM
 from papercore.pipeline.costs import all_runs
 from papercore.pipeline.planning import plan_notebooks
 from papercore.runs.stacking import lay_out
@@ -98,14 +99,14 @@ def on_a_gpu() -> list[bool]:
     print(torch.cuda.get_device_name())
     met = []
     for config in (AttentionConfig(mask=mask) for mask in MASKS):
-        plain = PlainEncoder(config, build_model(config).state_dict()).cuda()
+        plain = plain_copy(config, build_model(config)).cuda()
         sgd = torch.optim.SGD(plain.parameters(), config.lr)
         tokens, labels, _ = batch(config, 1, torch.device("cuda"))
 
         def plain_step(plain=plain, sgd=sgd, tokens=tokens, labels=labels) -> None:
             sgd.zero_grad()
             F.cross_entropy(plain(tokens), labels).backward()
-            torch.nn.utils.clip_grad_norm_(plain.parameters(), train.MAX_GRADIENT_NORM)
+            torch.nn.utils.clip_grad_norm_(plain.parameters(), MAX_GRADIENT_NORM)
             sgd.step()
 
         alone = steps_a_second(plain_step)

@@ -21,6 +21,19 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server or a store go to one worker, which then makes it once."""
+    for item in items:
+        shared = [
+            name
+            for name, (*_, made) in item._fixtureinfo.name2fixturedefs.items()
+            if made.scope == "module"
+        ]
+        if shared:
+            item.add_marker(pytest.mark.xdist_group(shared[0]))
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test touches the checkout's outputs or data, and workers can import `toy`."""
@@ -63,3 +76,13 @@ def store():
     from papercore.runs import Store
 
     return Store()
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A folder that `papercore init` made, as the current one."""
+    from papercore.pipeline.project import init
+
+    init(tmp_path / "project")
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"

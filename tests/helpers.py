@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from papercore.attention import AttentionConfig
@@ -95,3 +96,19 @@ def paper_outputs():
         | {f"fig{n}{x}" for n, letters in lettered.items() for x in letters}
         | {"fig19", "fig20", "fig21", "fig22", "table6"}
     )
+
+
+def run_here(notebook, **parameters):
+    """Execute a notebook's cells here, which saves a kernel's start. Returns its names."""
+    names = notebook.namespace(notebook.for_profile(parameters["profile"]) | parameters)
+    for cell in json.loads(notebook.path.read_bytes())["cells"]:
+        if cell["cell_type"] == "code" and "parameters" not in cell["metadata"].get("tags", []):
+            exec("".join(cell["source"]), names)
+    return names
+
+
+def assert_same_numbers(file, other):
+    """Of two CSVs. A fitted stable law ends a little elsewhere on another CPU."""
+    tolerance = {"rtol": 0.02, "atol": 0.02} if "noise" in file.name else {"rtol": 1e-6}
+    tables = (pd.read_csv(each).drop(columns="panel", errors="ignore") for each in (file, other))
+    pd.testing.assert_frame_equal(*tables, **tolerance, obj=file.name)

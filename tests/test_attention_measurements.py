@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 import papercore
 from papercore import attention
-from papercore.attention import LandscapeConfig, StatisticsConfig, measure, statistics, theory
-from papercore.attention.building import build_model
+from papercore.attention import LandscapeConfig, StatisticsConfig, measure
 from papercore.attention.data import load_examples
-from papercore.attention.draws import Draws
+from papercore.attention.fast.building import build_model
+from papercore.attention.fast.draws import Draws
+from papercore.compat.attention import statistics, theory
 from papercore.registry import read_configs
 from papercore.runs.execute import execute
 

@@ -4,22 +4,27 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import DEVICES, ROOT, tiny
+from harness import plain_copy
+from helpers import DEVICES, ROOT, numbers, tiny, trained
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from plain import PlainEncoder, fixed_mask
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from papercore.attention import AttentionConfig, masks
-from papercore.attention.building import build_model, build_optimizer
-from papercore.attention.draws import Draws, keys_for
-from papercore.attention.illustrations import attention_weights
-from papercore.attention.kernels import top_few
-from papercore.attention.masks import Mask
-from papercore.attention.model import Encoder
-from papercore.attention.their_files import our_names
-from papercore.attention.their_names import MASKS
-from papercore.attention.train import evaluate, train_step
+from papercore.attention import AttentionConfig
+from papercore.attention import model as plain_model
+from papercore.attention.building import build_optimizer, keys_for
+from papercore.attention.fast import masks
+from papercore.attention.fast.building import build_model
+from papercore.attention.fast.draws import Draws
+from papercore.attention.fast.kernels import top_few
+from papercore.attention.fast.masks import Mask
+from papercore.attention.fast.model import Encoder
+from papercore.attention.fast.train import evaluate, train_step
+from papercore.attention.masks import fixed
+from papercore.compat.attention.illustrations import attention_weights
+from papercore.pipeline.importers.attention import our_names
+from papercore.pipeline.importers.attention_names import MASKS
+from papercore.runs import Store
 
 GOLDEN = (ROOT / "tests/reference/attention-golden.jsonl").read_text().splitlines()
 EVERY_MASK = [
@@ -58,6 +63,43 @@ def test_matches_the_authors_model(line, device, either_path):
     assert [float(norm) for _, norm in steps] == pytest.approx(case["grad_norms"], abs=1e-4)
 
 
+@pytest.mark.parametrize("line", range(9))
+def test_the_plain_model_matches_the_authors_too(line):
+    case = json.loads(GOLDEN[line])
+    names = {"demb": "d_model", "dmlp": "d_mlp", "nblocks": "n_layers", "nheads": "n_heads"}
+    names |= {"mlpa": "activation", "inv_temp": "inv_temp", "ngtk": "global_tokens"}
+    mask = {"mask": MASKS.get(case["mask"], "topk"), "mask_size": max(1, case["mask_size"])}
+    config = tiny(**{ours: case[theirs] for theirs, ours in names.items()}, **mask, dropout=0)
+    model = plain_model.Encoder(config, n_symbols=3, n_classes=3)
+    model.load_state_dict(our_names({k: torch.tensor(v) for k, v in case["weights"].items()}))
+    assert (model(torch.tensor(case["tokens"])) - torch.tensor(case["logits"])).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mask": "topk", "lr_decay": 0.5},
+        {"mask": "banded", "global_tokens": 1, "mask_size": 7, "n_test": 5},
+        {"optimizer": "adam", "n_heads": 2},
+        {"mask": f"{ROOT}/examples/masks.py:strided"},
+    ],
+)
+def test_the_fast_loop_follows_the_plain_one(store, changes):
+    fast, plain = (trained(store, tiny(dropout=0, plain=on, **changes)) for on in (False, True))
+    assert fast != plain
+    assert numbers(fast) == [pytest.approx(row, abs=1e-5) for row in numbers(plain)]
+    torch.testing.assert_close(fast.load("epoch-0"), plain.load("epoch-0"), atol=0, rtol=0)
+    assert {f.name for f in fast.path.glob("*/*")} == {f.name for f in plain.path.glob("*/*")}
+
+
+def test_the_plain_loop_resumes_with_the_same_dropout(store, tmp_path):
+    config = tiny(plain=True, mask="random", dropout=0.2, lr_decay=0.5)
+    trained(store, config.model_copy(update={"epochs": 2}))
+    unbroken = trained(Store(tmp_path / "unbroken"), config)
+    assert numbers(trained(store, config)) == numbers(unbroken)
+    assert "carrying on" in store.folder(config).log.read_text()
+
+
 def test_has_the_papers_parameter_count():
     assert sum(p.numel() for p in build_model(AttentionConfig()).parameters()) == 125_122
 
@@ -82,7 +124,7 @@ def test_equals_the_plain_model(mask, length, size, global_tokens, heads, batch,
         mask=mask, mask_size=size, global_tokens=global_tokens, activation="gelu", **shape
     )
     model = build_model(config).double()
-    plain = PlainEncoder(config, model.state_dict())
+    plain = plain_copy(config, model)
     generator = torch.Generator().manual_seed(length)
     tokens = model.pad(torch.randint(2, (batch, length), generator=generator))
     ours, theirs = model(tokens), plain(tokens)
@@ -120,7 +162,7 @@ def test_the_band_shifts_inward_at_the_ends():
     expected = torch.tensor([[1, 1, 1, 0, 0, 0]] * 2 + [[0, 1, 1, 1, 0, 0], [0, 0, 1, 1, 1, 0]])
     expected = torch.cat([expected, expected[:2].flip(1)]).bool()
     assert torch.equal(attention_weights(Mask("banded", 3), torch.zeros(6, 6)) > 0, expected)
-    assert torch.equal(fixed_mask("banded", 6, 3, 0), expected)
+    assert torch.equal(fixed("banded", 6, 3), expected)
 
 
 def test_the_random_mask_draws_uniformly_with_replacement():
@@ -205,7 +247,7 @@ def test_fixed_masks_make_no_tensor_that_grows_faster_than_the_length(mask, glob
 def test_a_batch_split_into_passes_takes_the_step_of_the_whole():
     config = tiny(mask="banded", seq_len=1000, dropout=0)
     model = build_model(config)
-    plain = PlainEncoder(config, model.state_dict())
+    plain = plain_copy(config, model)
     tokens = torch.randint(2, (7, 1000), generator=torch.Generator().manual_seed(0))
     labels, keys = tokens[:, 0], keys_for(0, count=7)
     logits = plain(tokens)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.stats import quantile_test
 
 from papercore import attention
+from papercore.analysis.statistics import Bounds, median_interval
 from papercore.attention import FIXED_MASKS_DO_NOT, TOPK_LEARNS_FASTER
-from papercore.attention.claims import speed_up
-from papercore.report.statistics import Bounds, median_interval
+from papercore.compat.attention.claims import speed_up
 
 NEVER, DIVERGES = "never", "diverges"
 

@@ -1,5 +1,6 @@
 """The manual's commands, examples and links."""
 
+import itertools
 import re
 import shlex
 import subprocess
@@ -52,7 +53,11 @@ def test_every_command_parses_and_plans(text, monkeypatch):
     if "figure" in given:
         chosen = (given[key] for key in ("notebooks", "profile", "figure", "set_", "sweep"))
         points = options.points(*chosen, source=given.get("source"))
-        assert all(plan.needs for point in points for plan in point.plans)
+        for point, figure in itertools.product(points, given["figure"] or [""]):
+            made = [id for plan in point.plans for id, runs in plan.needs.items() if runs]
+            assert any(id.startswith(figure) for id in made), "it selects nothing that has runs"
+        for point in points if given["set_"] else []:
+            assert any(plan.session.changed for plan in point.plans), "--set changes nothing"
 
 
 @pytest.mark.slow
@@ -86,6 +91,12 @@ def test_the_example_loads_a_model(store):
     folder, names = trained(store, tiny(epochs=1)), {}
     exec(code.replace("outputs/runs/<run>", str(folder.path)), names)
     assert names["logits"].shape == (1, 2)
+
+
+def test_the_example_loads_a_frame():
+    (code,) = blocks(ROOT / "docs/notebooks.md", "python")
+    exec(code, names := {})
+    assert names["best"]["top-5"].min() == 1
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -125,8 +125,8 @@ def lab(tmp_path):
     source = nbformat.read(notebook.path, 4)
     nbformat.write(source, tmp_path / "shipped.ipynb")
     changes = {"tasks": ["even_pairs", "parity"], "direction_seeds": [1, 2], "device": "cpu"}
-    values = notebook.parameters("smoke") | changes
-    source.cells[1].source = "\n".join(f"{name} = {value!r}" for name, value in values.items())
+    values = {"profile": "smoke"} | changes
+    source.cells[1].source += "".join(f"\n{name} = {value!r}" for name, value in values.items())
     nbformat.write(source, tmp_path / "tiny.ipynb")
     homes = ("CONFIG", "DATA", "RUNTIME")
     environment = os.environ | {f"JUPYTER_{name}_DIR": str(tmp_path / name) for name in homes}
@@ -162,7 +162,7 @@ def test_a_fresh_clone_opens_the_shipped_grids_and_trains_nothing(lab, page, sto
     tasks = page.locator(".papercore-task option").all_inner_texts()
     assert [task.replace("\xa0", " ") for task in tasks] == ["Even Pairs", "Missing Duplicates"]
     assert_changes(page, page.locator(".papercore-step .noUi-handle").press, "Home")
-    assert not store.outputs.exists()
+    assert not store.folders()
 
 
 @pytest.mark.slow

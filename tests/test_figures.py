@@ -4,8 +4,8 @@ import pytest
 from helpers import tiny
 
 from papercore import attention
-from papercore.attention.variants import by_variant
-from papercore.report.exhibits import Table
+from papercore.analysis.tables import Table
+from papercore.compat.attention.variants import by_variant
 
 CONTROLS = attention.Parameters(seeds=[0])
 
@@ -100,7 +100,9 @@ def test_the_table():
 
 
 def test_text_stays_text_in_latex(tmp_path):
-    Table(pd.DataFrame({"a_b": ["50% & $x_", "≥ 3"]}), "").save(tmp_path / "t", "one\ntwo")
+    Table(pd.DataFrame({"a_b": ["50% & $x_", "≥ 3"]}), "", {"a_b": "a_b"}).save(
+        tmp_path / "t", "one\ntwo"
+    )
     latex = (tmp_path / "t.tex").read_text()
     assert latex.startswith("% one two\n")
     assert all(part in latex for part in (r"a\_b", r"50\% \& \$x\_", r"$\geq$ 3"))

@@ -13,7 +13,7 @@ from helpers import ROOT, papercore
 
 from papercore import attention, load_model
 from papercore.attention import listops
-from papercore.pipeline.importing import import_files
+from papercore.pipeline.importers.import_results import import_files
 from papercore.pipeline.planning import plan_notebooks
 from papercore.runs.imported import ImportedStore
 

@@ -39,6 +39,8 @@ def test_an_installed_copy_draws_a_figure_and_can_be_edited(tmp_path, how):
     call("papercore", *FIGURE, "--no-train", cwd=notebook.parent)
     (page,) = empty.glob("mine/outputs/smoke-*/notebooks/*.html")
     assert "My tasks" in page.read_text()
+    shipped = ["run", "01", "--profile", "laptop", "--no-train", "--figure", "fig1btop"]
+    assert "Copy a clone's outputs/laptop" in call("papercore", *shipped, cwd=empty / "mine")
     assert (empty / "mine/examples/masks.py").exists()
     with pytest.raises(subprocess.CalledProcessError):
         call("papercore", "init", "mine")

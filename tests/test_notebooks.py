@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from helpers import DEVICES, ROOT, paper_outputs, papercore
 from toy import Toy
 
+from papercore.pipeline import freshness
 from papercore.pipeline.command import run_notebooks
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
@@ -109,7 +111,7 @@ def test_no_train_draws_what_exists_and_lists_the_rest(store):
     assert "top-5" not in (store.outputs / "smoke/figures/attention/fig1btop.csv").read_text()
 
 
-def test_only_no_train_reads_an_export(store):
+def test_an_export_is_read_only_when_asked_for(store):
     papercore(*ONE_FIGURE, "--export")
     figure = store.outputs / "smoke/figures/attention/fig1btop.csv"
     drawn = figure.read_text()
@@ -119,6 +121,8 @@ def test_only_no_train_reads_an_export(store):
     assert "missing" not in papercore(*ONE_FIGURE, "--no-train").stdout
     assert figure.read_text() == drawn
     assert json.loads(papercore("plan", *ONE_FIGURE[1:], "--json").stdout)["total"]["missing"] == 6
+    papercore(*ONE_FIGURE, "--reuse-export", "--set", "masks=full,bottomk")
+    assert [folder.record()["mask"] for folder in store.folders()] == ["bottomk"]
 
 
 def test_the_explorer_takes_an_export_only_if_it_is_complete(store):
@@ -165,3 +169,39 @@ def test_a_failed_run_or_notebook_does_not_stop_the_others(store, tmp_path):
     for failure in (run, raises, exits):
         assert (tmp_path / failure.partition("log: ")[2]).read_text()
     assert good.session.figure_stem("fig1btop").with_suffix(".png").exists()
+
+
+def test_an_unchanged_notebook_is_not_executed_again(store, project):
+    command = ["run", "00", "--profile", "smoke"]
+    figure = store.outputs / "smoke/figures/attention/first-curves.png"
+    notebook = project / "notebooks/00_start_here.ipynb"
+
+    def is_fresh():
+        return freshness.is_fresh(plan_notebooks(["00"], "smoke")[0])
+
+    first, second = papercore(*command), papercore(*command)
+    assert ("Executing" in first.stderr, "Executing" in second.stderr) == (True, False)
+    assert second.stdout == first.stdout
+    for file in (notebook, figure, store.folders()[0].metrics_file):
+        content, stat = file.read_bytes(), file.stat()
+        file.write_bytes(content + b" ")
+        assert not is_fresh(), file
+        file.write_bytes(content)
+        os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+        assert is_fresh()
+    assert "Executing" in papercore(*command, "--force").stderr
+
+    whole = (executed := store.outputs / "smoke/notebooks" / notebook.name).read_text()
+    figure.unlink()
+    papercore(*command, "--figure", "first-curves")
+    assert (figure.exists(), executed.read_text()) == (True, whole)
+    with Notebook(notebook).parameter_file("smoke").open("a") as file:
+        file.write("mask_size: 3\n")
+    assert not is_fresh()
+
+
+def test_papermill_loads_the_profile_that_it_is_given(store, tmp_path):
+    command = [sys.executable, "-m", "papermill", Notebook.find("00").path, "out.ipynb"]
+    subprocess.run([*command, "-p", "profile", "smoke"], cwd=tmp_path, check=True)
+    assert [folder.record()["d_model"] for folder in store.folders()] == [8, 8]
+    assert (store.outputs / "smoke/claims.json").exists()

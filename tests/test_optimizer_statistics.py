@@ -9,7 +9,7 @@ from helpers import small_text
 from scipy.stats import levy_stable
 
 from papercore import UserError, optimizers
-from papercore.optimizers import claims, tuning
+from papercore.compat.optimizers import claims, tuning
 from papercore.pipeline.planning import plan_notebooks
 
 

@@ -1,9 +1,12 @@
 import ast
+import shutil
 import subprocess
 import sys
+from collections import Counter
 
+import papermill
 import pytest
-from helpers import paper_outputs
+from helpers import ROOT, paper_outputs
 
 from papercore import UserError
 from papercore.data.files import read_json
@@ -25,17 +28,25 @@ def test_source_notebooks_are_clean(notebook):
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
     (cell,) = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
     statements = ast.parse("".join(cell["source"])).body
-    literals = {line.targets[0].id: ast.literal_eval(line.value) for line in statements}
-    assert literals == read_settings(notebook.parameter_file("quick"))
+    assert len(statements) <= 13
+    assert all(ast.literal_eval(line.value) in (..., [], "quick", "laptop") for line in statements)
+    helped = papermill.inspect_notebook(str(notebook.path))
+    assert list(helped) == [line.target.id for line in statements]
+    assert all(about["help"] and about["inferred_type_name"] != "None" for about in helped.values())
 
 
-@NOTEBOOKS
-@pytest.mark.parametrize("profile", ["smoke", "quick", "laptop", "paper"])
-def test_every_profile_plans_into_its_own_folder(notebook, profile):
-    settings = read_settings(notebook.parameter_file(profile))
-    assert (settings["profile"], list(settings)) == (profile, list(notebook.defaults))
-    (only,) = plan_notebooks([notebook.name], profile)
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("params/*/*.yaml")), ids=lambda f: f"{f.parent.name}/{f.stem}"
+)
+def test_every_profile_plans_into_its_own_folder_and_lists_only_what_differs(file):
+    settings, profile = read_settings(file), file.parent.name
+    assert (settings.pop("base"), settings.pop("profile")) == ("paper", profile)
+    (only,) = plan_notebooks([file.stem], profile)
     assert only.session.folder.name == profile
+    if profile != "paper" and (paper := Notebook.find(file.stem).parameter_file("paper")).exists():
+        assert not [
+            key for key, value in read_settings(paper).items() if settings.get(key, ...) == value
+        ]
 
 
 def test_the_paper_profile_has_the_papers_runs():
@@ -122,6 +133,57 @@ def test_only_real_changes_make_an_experiment(tmp_path):
     assert {config.lr for config in one.configs} == {0.001}
 
 
+def test_another_optimiser_starts_from_its_own_rate():
+    def rates(*sets):
+        return {(run.optimizer, run.lr) for run in plan("masks=full", *sets).configs}
+
+    assert rates("optimizer=adam") == {("adam", 1e-3)}
+    assert rates("optimizer=adam", "tasks=missing_duplicates") == {("adam", 1e-3)}
+    assert rates("optimizer=adam", "lr=0.01") == {("adam", 0.01)}
+    assert rates("optimizer=sgd") == {("sgd", 0.3)}
+    assert rates("variants=[{}, {optimizer: adam}]") == {("sgd", 0.3), ("adam", 1e-3)}
+
+
+def test_a_setting_that_a_notebook_would_ignore_is_refused_or_passed_over():
+    with pytest.raises(UserError, match="`lr`; set `rates`"):
+        plan_notebooks(["08"], "quick", sets=["lr=0.1"])
+    with pytest.raises(UserError, match="did you mean `activations`"):
+        plan_notebooks(["02"], "quick", sets=["activation=mish"])
+    plans = plan_notebooks(["01", "08", "09"], "smoke", sets=["optimizer=adam"])
+    assert [bool(each.session.changed) for each in plans] == [True, False, False]
+
+
+def test_a_task_can_give_each_variant_its_own_number_of_seeds():
+    entry = "by_task=[{task: even_pairs, n_seeds: {full: 3, top-5: 2}}]"
+    assert Counter(run.label() for run in plan(entry).configs) == {"full": 3, "top-5": 2}
+
+
+def test_a_file_builds_on_its_base_or_else_on_quick(project):
+    (project / "params/mine").mkdir()
+    file = project / "params/mine/01_learning_curves.yaml"
+    for text, width in [("", 32), ("base: paper\n", 64), ("base: Smoke\n", 8)]:
+        file.write_text(f"{text}lr: 2e-1\ntasks: parity\n")
+        (mine,) = plan_notebooks([], "mine")
+        assert {(run.d_model, run.lr) for run in mine.configs} == {(width, 0.2)}
+    for text, message in [("base: papr", "`base`.*did you mean `paper`"), ("lrr: 1", "`lr`")]:
+        file.write_text(text)
+        with pytest.raises(UserError, match=f"mine/01_learning_curves.yaml: .*{message}"):
+            plan(profile="mine")
+    (project / "params/smoke" / file.name).write_text("base: mine")
+    file.write_text("base: smoke")
+    with pytest.raises(UserError, match="circle"):
+        plan(profile="mine")
+
+
+def test_a_copy_of_a_notebook_is_passed_over(project):
+    original = project / "notebooks/01_learning_curves.ipynb"
+    shutil.copy(original, original.with_stem("01_learning_curves-Copy1"))
+    assert [each.notebook.path for each in plan_notebooks(["01"], "smoke")] == [original]
+    assert len(plan_notebooks([], "smoke")) == len(Notebook.all()) - 1
+    with pytest.raises(UserError, match="Copy1 has no `smoke` profile; write "):
+        plan_notebooks(["01_learning_curves-Copy1"], "smoke")
+
+
 def test_lists_and_variants():
     chosen = plan("seeds=1,2", "variants=[{mask: Full}, {mask: random, mask_size: 3}]")
     assert [(c.slug(), c.seed) for c in chosen.configs] == [
@@ -142,6 +204,10 @@ def test_lists_and_variants():
         (["mask_size=99"], {}, "`mask_size` is 99"),
         (["variants=[{msk: topk}]"], {}, "did you mean `mask`"),
         (["split=test"], {}, "set `n_test`"),
+        (["learning_rate=0.1"], {}, "did you mean `lr`"),
+        (["mask=topk"], {}, "set `masks`"),
+        (["style=papr"], {}, "did you mean `paper`"),
+        (["jobs=2"], {}, "use --jobs 2"),
         (["99.epochs=1"], {}, "no notebook '99'"),
         ([], {"profile": "quik"}, "did you mean `quick`"),
         ([], {"figures": ["fig99"]}, "there is no 'fig99'"),
@@ -159,7 +225,10 @@ def test_bad_parameters_fail_while_planning(sets, options, message):
         ("import papercore.cli", "numpy pydantic torch"),
         ("from papercore.pipeline.planning import *; plan_notebooks([], 'quick')", "torch pandas"),
         ("import papercore.optimizers.train", "IPython pandas scipy transformers"),
-        ("import papercore.attention.train, papercore.runs.execute", "IPython papermill pandas"),
+        (
+            "import papercore.attention.fast.train, papercore.runs.execute",
+            "IPython papermill pandas",
+        ),
     ],
 )
 def test_imports_stay_light(code, banned):

@@ -9,8 +9,8 @@ from servers import ssh_server
 
 from papercore import UserError, load_model
 from papercore.pipeline.planning import plan_notebooks
-from papercore.remote.host import Host
-from papercore.remote.pull import pull
+from papercore.pipeline.remote.host import Host
+from papercore.pipeline.remote.pull import pull
 from papercore.runs import Store
 
 pytestmark = pytest.mark.slow

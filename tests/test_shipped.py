@@ -8,12 +8,11 @@ import re
 import subprocess
 
 import nbformat
-import pandas as pd
 import pytest
-from helpers import ROOT, papercore, require
+from helpers import ROOT, assert_same_numbers, papercore, require
 
 from papercore.pipeline.planning import plan_notebooks
-from papercore.report.results import Results, effects_of
+from papercore.pipeline.report.results import Results, effects_of
 
 SHIPPED, README = ROOT / "outputs/laptop", ROOT / "README.md"
 TABLE = re.compile(r"(?<=<!-- claims -->\n).*?(?=<!-- end -->)", re.DOTALL)
@@ -43,7 +42,7 @@ def claims_table():
 
 def case_of(claim):
     """The data that the claim's scale names."""
-    if pairs := re.search(r"IWSLT.*?, (.*?) training pairs", claim["scale"]):
+    if pairs := re.search(r"IWSLT.*?: (.*?) training pairs", claim["scale"]):
         return f"IWSLT'14, {pairs[1]} pairs"
     return " and ".join(
         re.findall(r"· ([A-Z][\w -]*)(?:, [\w-]+)?: (?!\w+, [\w-]+, )", claim["scale"])
@@ -83,7 +82,11 @@ def test_git_ignores_every_output_but_the_shipped_ones():
     assert ignored.split() == paths[1:]
 
 
-@pytest.mark.parametrize("source", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda f: f.stem)
+@pytest.mark.parametrize(
+    "source",
+    [ROOT / f"notebooks/{f.stem}.ipynb" for f in sorted(ROOT.glob("params/laptop/*"))],
+    ids=lambda f: f.stem,
+)
 def test_each_shipped_notebook_is_todays_and_ran_cleanly(source):
     cells = nbformat.read(SHIPPED / "notebooks" / source.name, 4).cells
     own = [cell.source for cell in cells if "injected-parameters" not in cell.metadata.tags]
@@ -104,9 +107,8 @@ def test_no_train_redraws_everything_without_data_or_weights(store):
     for file in SHIPPED.glob("figures/*/*"):
         again = redrawn / file.relative_to(SHIPPED)
         assert again.is_file()
-        if file.suffix == ".csv":  # a fitted stable law ends a little elsewhere on another CPU
-            tolerance = {"rtol": 0.02, "atol": 0.02} if "noise" in file.name else {"rtol": 1e-6}
-            pd.testing.assert_frame_equal(pd.read_csv(again), pd.read_csv(file), **tolerance)
+        if file.suffix == ".csv":
+            assert_same_numbers(again, file)
 
     def verdicts(folder):
         return {c["id"]: (c["verdict"], c["measured"]["text"]) for c in Results(folder).claims()}

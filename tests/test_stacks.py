@@ -9,9 +9,9 @@ from helpers import DEVICES, ROOT, numbers, papercore, tiny, trained, write
 from stack_speed import operator_calls
 
 from papercore import load_model
-from papercore.attention import train
-from papercore.attention.building import build_model
-from papercore.attention.stacked import StackedOptimizer
+from papercore.attention.fast import train
+from papercore.attention.fast.building import build_model
+from papercore.attention.fast.stacked import StackedOptimizer
 from papercore.runs import Store, devices, queue, run
 from papercore.runs.execute import execute
 from papercore.runs.execute_stack import execute_stack
@@ -129,7 +129,7 @@ def test_a_stack_without_memory_loses_nothing(store, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_queue_halves_a_stack_that_does_not_fit(store, tmp_path, monkeypatch, capsys):
     (tmp_path / "sitecustomize.py").write_text(
-        "from papercore.attention import stacked\nplain = stacked.StackedOptimizer.clip\n"
+        "from papercore.attention.fast import stacked\nplain = stacked.StackedOptimizer.clip\n"
         "def clip(self, limit):\n    if len(self._configs) > 2: raise MemoryError\n"
         "    return plain(self, limit)\nstacked.StackedOptimizer.clip = clip\n"
     )

@@ -1,26 +1,29 @@
 """Sweeps, the report and `papercore compare`."""
 
 import json
+import multiprocessing
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 
+import nbformat
 import pandas as pd
 import pytest
 from helpers import papercore
 
 from papercore import UserError
+from papercore.analysis.statistics import Bounds
+from papercore.analysis.tables import Table
 from papercore.attention import TOPK_LEARNS_FASTER
 from papercore.cli import options
+from papercore.compat.ideas import about_an_idea
 from papercore.data.files import write_json
-from papercore.report import sweep
-from papercore.report.claims import about_an_idea
-from papercore.report.compare import compare
-from papercore.report.exhibits import Table
-from papercore.report.pages import write_index
-from papercore.report.results import Results
-from papercore.report.statistics import Bounds
+from papercore.pipeline import kernel
+from papercore.pipeline.report import sweep
+from papercore.pipeline.report.compare import compare
+from papercore.pipeline.report.pages import write_index
+from papercore.pipeline.report.results import Results
 
-CLAIM = ["run", "01", "--profile", "smoke", "--figure", "topk-learns-faster"]
+CLAIM = ["run", "00", "--profile", "smoke", "--figure", "topk-learns-faster/start-here"]
 
 
 def points(*sweeps):
@@ -76,7 +79,7 @@ def test_bad_sweeps_fail_while_planning(sweeps, message):
 def test_a_two_by_two_sweep_trains_each_distinct_run_once(store):
     result = papercore(*CLAIM, "--sweep", "lr=0.1,0.2", "--sweep", "band=true,false")
     assert [folder.log.read_text().count("starting at") for folder in store.folders()] == [1] * 4
-    assert len(list(store.outputs.glob("smoke-*/notebooks/01_learning_curves.ipynb"))) == 4
+    assert len(list(store.outputs.glob("smoke-*/notebooks/00_start_here.ipynb"))) == 4
     (folder,) = store.outputs.glob("smoke-sweep-lr-band-*")
     table = pd.read_csv(folder / "sweep-table.csv")
     assert table[["lr", "band"]].to_numpy().tolist() == [[a, b] for a in (0.1, 0.2) for b in (1, 0)]
@@ -89,14 +92,18 @@ def test_a_two_by_two_sweep_trains_each_distinct_run_once(store):
 
 
 @pytest.mark.slow
-def test_eight_notebooks_started_together_five_times_over(store):
-    def run(number):
-        return papercore(*CLAIM, "--set", f"mask_size={5 + number}", "--no-train", "--jobs", "1")
-
-    with ThreadPoolExecutor(8) as pool:
+def test_eight_kernels_started_together_five_times_over(tmp_path):
+    source = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("6 * 7")])
+    source.metadata.kernelspec = {"name": "python3", "display_name": "", "language": "python"}
+    nbformat.write(source, tmp_path / "source.ipynb")
+    targets = [tmp_path / f"notebooks/{number}.ipynb" for number in range(8)]
+    with ProcessPoolExecutor(8, multiprocessing.get_context("fork")) as pool:
         for _ in range(5):
-            assert all("Report:" in result.stdout for result in pool.map(run, range(8)))
-    assert len(list(store.outputs.glob("smoke*/notebooks/*.html"))) == 8
+            started = [
+                pool.submit(kernel.execute, tmp_path / "source.ipynb", t, {}) for t in targets
+            ]
+            assert [future.result() for future in started] == [None] * 8
+    assert all("42" in target.with_suffix(".html").read_text() for target in targets)
 
 
 def results(folder, effects, name="x", **notes):

@@ -1,24 +1,11 @@
 # Evidence on a CPU: the start of MNIST and of PTB, with a narrow Transformer-XL.
 #   papercore run 08 --profile laptop
 # 387 runs. Each grid was widened until its best step size lay inside it.
+base: paper
 profile: laptop
-figures: []
-outputs: null
 device: auto
-source: ours
-
 seeds: [0, 1, 2]
 problems: [mnist, ptb]
-families:
-  - small-batch
-  - step-size
-  - held-out
-  - batch-sweep
-  - loss-by-batch
-  - full-batch
-  - full-step-size
-  - sign
-  - no-dropout
 by_problem:
   - problem: mnist
     n_train: 512
@@ -48,8 +35,6 @@ by_problem:
       normalized_gd+m: [0.1, 0.32, 1.0, 3.2]
       sign_descent: [0.001, 0.0032, 0.01, 0.032, 0.1]
       sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
-variants: []
-
 stages:
   - {problem: mnist, stage: small, batch_size: 16, epochs: 10}
   - {problem: mnist, stage: sweep, batch_size: 128, epochs: 20, eval_interval: 4}
@@ -63,23 +48,3 @@ stages:
     epochs: 100
     eval_interval: 10
     methods: [sgd+m, adam+m, sign_descent+m]
-
-model: null
-n_train: null
-n_valid: null
-vocab_size: null
-seq_len: null
-d_model: null
-d_mlp: null
-n_layers: null
-n_heads: null
-dropout: null
-batch_size: null
-epochs: null
-eval_interval: null
-
-methods: []
-x_axis: epoch
-log_y: true
-band: true
-legend: true

@@ -2,45 +2,25 @@
 #   papercore run 09 --profile laptop
 # 8 widths x 2 sample sizes x 4 seeds, and 12 more runs for the sample sweep.
 # The larger sample is 4.5 times the smaller, as in the paper. First: papercore data prepare iwslt14
+base: paper
 profile: laptop
-figures: []
-outputs: null
 device: auto
-source: ours
-
-seeds: [0, 1, 2]
 figure_seeds: []
-selection_seed: 3
 widths: [4, 8, 12, 16, 24, 32, 48, 64]
 n_train: [150, 675]
 sample_widths: [24]
 sample_sizes: [75, 150, 300, 450, 675, 1350]
-
-corpus: iwslt14
 pool: valid
 tokenizer: unigram
 vocab_size: 500
 max_words: 12
 n_valid: 200
 n_test: 500
-subsample_seed: null
 n_layers: 1
 n_heads: 2
-d_ff_multiplier: null
 max_len: 128
-weight_decay: null
-lr_scale: null
-label_smoothing: null
 max_steps: 2500
 max_tokens: 768
 warmup_steps: 200
-log_interval: null
-eval_interval: null
 max_decode: 64
-precision: null
-
 curve_widths: [12, 24]
-threshold: 0.693
-published: true
-band: true
-legend: true

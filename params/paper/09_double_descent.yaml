@@ -3,128 +3,21 @@
 # 24 widths x 2 sample sizes x 4 seeds, and 59 sample sizes x 2 widths x 1 seed.
 # The figures show one seed, as the paper's do; the verdicts use the others too.
 # First: papercore data prepare iwslt14
+base: paper
 profile: paper
-figures: []
-outputs: null
 device: cuda
-source: ours
-
-seeds: [0, 1, 2]
 figure_seeds: [0]
 selection_seed: 3
 widths:
-  - 8
-  - 16
-  - 24
-  - 32
-  - 40
-  - 48
-  - 56
-  - 64
-  - 72
-  - 80
-  - 88
-  - 96
-  - 104
-  - 112
-  - 120
-  - 128
-  - 136
-  - 144
-  - 152
-  - 160
-  - 168
-  - 176
-  - 184
-  - 192
+  [8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128, 136, 144, 152, 160, 168,
+   176, 184, 192]
 n_train: [4000, 18000]
 sample_widths: [64, 80]
 sample_sizes:
-  - 4000
-  - 6000
-  - 8000
-  - 10000
-  - 12000
-  - 14000
-  - 16000
-  - 18000
-  - 20000
-  - 22000
-  - 24000
-  - 26000
-  - 28000
-  - 30000
-  - 32000
-  - 34000
-  - 36000
-  - 38000
-  - 40000
-  - 42000
-  - 44000
-  - 46000
-  - 48000
-  - 50000
-  - 52000
-  - 54000
-  - 56000
-  - 58000
-  - 60000
-  - 62000
-  - 64000
-  - 66000
-  - 68000
-  - 70000
-  - 72000
-  - 74000
-  - 76000
-  - 78000
-  - 80000
-  - 82000
-  - 84000
-  - 86000
-  - 88000
-  - 90000
-  - 92000
-  - 94000
-  - 96000
-  - 98000
-  - 100000
-  - 102000
-  - 104000
-  - 106000
-  - 108000
-  - 110000
-  - 112000
-  - 114000
-  - 116000
-  - 118000
-  - 120000
-
+  [4000, 6000, 8000, 10000, 12000, 14000, 16000, 18000, 20000, 22000, 24000, 26000, 28000, 30000,
+   32000, 34000, 36000, 38000, 40000, 42000, 44000, 46000, 48000, 50000, 52000, 54000, 56000,
+   58000, 60000, 62000, 64000, 66000, 68000, 70000, 72000, 74000, 76000, 78000, 80000, 82000,
+   84000, 86000, 88000, 90000, 92000, 94000, 96000, 98000, 100000, 102000, 104000, 106000, 108000,
+   110000, 112000, 114000, 116000, 118000, 120000]
 corpus: iwslt14
-pool: null
-tokenizer: null
-vocab_size: null
-max_words: null
-n_valid: null
-n_test: null
-subsample_seed: null
-n_layers: null
-n_heads: null
-d_ff_multiplier: null
-max_len: null
-weight_decay: null
-lr_scale: null
-label_smoothing: null
-max_steps: null
-max_tokens: null
-warmup_steps: null
-log_interval: null
-eval_interval: null
-max_decode: null
-precision: null
-
 curve_widths: [64]
-threshold: 0.693
-published: true
-band: true
-legend: true

@@ -1,24 +1,11 @@
 # A demonstration: every figure, on 100 digits and 1,020 words of Python's help.
 #   papercore run 08
 # About 430 runs of half a second. The grids were centred on seeds 11 and 12.
+base: paper
 profile: quick
-figures: []
-outputs: null
 device: auto
-source: ours
-
 seeds: [0, 1, 2]
 problems: [digits, pydoc]
-families:
-  - small-batch
-  - step-size
-  - held-out
-  - batch-sweep
-  - loss-by-batch
-  - full-batch
-  - full-step-size
-  - sign
-  - no-dropout
 by_problem:
   - problem: digits
     n_train: 100
@@ -45,8 +32,6 @@ by_problem:
       normalized_gd+m: [0.1, 0.32, 1.0]
       sign_descent: [0.0032, 0.01, 0.032]
       sign_descent+m: [0.00056, 0.001, 0.0018, 0.0032, 0.0056, 0.01]
-variants: []
-
 stages:
   - {problem: digits, stage: small, batch_size: 10, epochs: 6}
   - {problem: digits, stage: sweep, batch_size: 25, epochs: 12, eval_interval: 2}
@@ -60,23 +45,3 @@ stages:
     epochs: 80
     eval_interval: 8
     methods: [sgd+m, adam+m, sign_descent+m]
-
-model: null
-n_train: null
-n_valid: null
-vocab_size: null
-seq_len: null
-d_model: null
-d_mlp: null
-n_layers: null
-n_heads: null
-dropout: null
-batch_size: null
-epochs: null
-eval_interval: null
-
-methods: []
-x_axis: epoch
-log_y: true
-band: true
-legend: true

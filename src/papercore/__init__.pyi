@@ -1,14 +1,17 @@
-from . import attention, double_descent, landscape, optimizers
+from . import analysis, attention, double_descent, landscape, optimizers
 from .errors import UserError
+from .pipeline.loading import load_runs
 from .pipeline.session import Session
 from .registry import load_model
 
 __all__ = [
     "Session",
     "UserError",
+    "analysis",
     "attention",
     "double_descent",
     "landscape",
     "load_model",
+    "load_runs",
     "optimizers",
 ]

@@ -17,6 +17,13 @@ class UserError(ValueError):
         return [f"Error: {self}"]
 
 
+class InterruptedTrainingError(KeyboardInterrupt):
+    """Training was interrupted in a notebook. Like any interrupt, it stops Run All."""
+
+    def _render_traceback_(self) -> list[str]:
+        return ["Stopped. Nothing is lost: run this cell again to carry on."]
+
+
 def require_extra(purpose: str, extra: str, *modules: str) -> None:
     if not all(map(importlib.util.find_spec, modules)):
         raise UserError(

@@ -4,19 +4,18 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from papercore.attention import data, listops, own_data, text
 from papercore.attention.tasks import TASKS, TEXT_TASKS
+from papercore.attention.variants import Variant
 from papercore.data.folders import locate, locate_own
 from papercore.data.own_code import OR_OWN, is_own, short_name
-from papercore.data.settings import Count, DataFolder, Number, Seed, Whole, bare, one_of
+from papercore.data.settings import Count, DataFolder, Number, Seed, Switch, Whole, bare, one_of
 from papercore.runs.config import RunConfig
-
-if TYPE_CHECKING:
-    from papercore.attention.model import Encoder
+from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
 
 PAPER_SEEDS = (
     *(153476998, 235510766, 205084180, 129959864, 149896109),
@@ -41,8 +40,11 @@ Depth = Annotated[Whole, Field(ge=1, le=256)]
 
 
 class AttentionConfig(RunConfig):
-    runner: ClassVar[str] = "papercore.attention.train:train"
-    stack_runner: ClassVar[str] = "papercore.attention.train:train_stack"
+    runner: ClassVar[str] = "papercore.attention.fast.train:train"
+    stack_runner: ClassVar[str] = "papercore.attention.fast.train:train_stack"
+    preparer: ClassVar[str] = "papercore.attention.data:prepare"
+    checker: ClassVar[str] = "papercore.attention.fast.building:check_own_code"
+    restorer: ClassVar[str] = "papercore.attention.fast.building:restore"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder"})
     unmatched: ClassVar[frozenset[str]] = frozenset({"n_test"})
     file_keys: ClassVar[tuple[str, ...]] = ("task",)
@@ -73,6 +75,7 @@ class AttentionConfig(RunConfig):
     tokenizer: Annotated[str, one_of("unigram", "bpe")] | None = None
     vocab_size: Annotated[Whole, Field(ge=8, le=100_000)] | None = None
     seed: Seed = PAPER_SEEDS[0]
+    plain: Switch = None  # train with `model.py` and `train.py`, not with `fast/`
 
     @model_validator(mode="before")
     @classmethod
@@ -152,6 +155,45 @@ class AttentionConfig(RunConfig):
         """`n_train`, or a guess likewise."""
         return self.n_train or (300_000 if self.task == "ptb" else 20_000)
 
+    @property
+    def pad_to(self) -> int:
+        """Sequences are padded to a multiple of this, as with the authors."""
+        return 1 if self.is_text and self.mask not in FIXED_MASKS else self.mask_size or 1
+
+    @property
+    def variant(self) -> Variant:
+        own = short_name(self.optimizer) if is_own(self.optimizer) else ""
+        return Variant(self.mask, self.mask_size or 0, self.global_tokens, own)
+
+    def label(self) -> str:
+        return self.variant.label
+
+    def title(self) -> str:
+        if own_data.is_own(self.task):  # matplotlib would typeset what lies between two dollars
+            return own_data.name_of(self.task).replace("$", "\N{FULLWIDTH DOLLAR SIGN}")
+        return TEXT_TASKS.get(self.task) or TASKS[self.task].title
+
+    def sizes(self) -> dict[str, Any]:
+        generated = self.task in TASKS and not self.data_folder
+        origin = "generated" if generated else "the user's files"
+        return {
+            f"{{}} {self.tokenizer} pieces" if self.is_text else origin: self.vocab_size or "",
+            "length {}": self.seq_len,
+            "{} examples": self.n_train or "all",
+            "d {}": self.d_model,
+            "depth {}": self.n_layers,
+            "{}": self.activation,
+            "{} epochs": self.epochs,
+        }
+
+    def columns(self) -> dict[str, Any]:
+        return super().columns() | {"mask_size": self.mask_size or 0}
+
+    def rows_due(self) -> list[dict[str, Any]]:
+        splits = ("train", "valid", "test") if self.n_test else ("train", "valid")
+        metrics = dict.fromkeys(f"{split}_{kind}" for split in splits for kind in ("loss", "acc"))
+        return [{"epoch": epoch, **metrics} for epoch in range(1, self.epochs + 1)]
+
     def slug(self) -> str:
         global_part = f"g{self.global_tokens}" if self.global_tokens else ""
         task = "own_data" if own_data.is_own(self.task) else self.task
@@ -166,8 +208,9 @@ class AttentionConfig(RunConfig):
 
     @cached_property
     def _stack_key(self) -> str | None:
-        """A user's code is written for one model, so it runs alone."""
-        return None if self.own_code else self.id_with(seed=None, lr=None, lr_decay=None)
+        """The plain loop and a user's code are written for one model, so they run alone."""
+        alone = self.plain or self.own_code
+        return None if alone else self.id_with(seed=None, lr=None, lr_decay=None)
 
     def stack_bytes(self) -> float:
         evaluated = 100_000 if self.mask == "random" else 25_000  # tokens in a pass
@@ -182,33 +225,29 @@ class AttentionConfig(RunConfig):
     def data_id(self) -> str:
         return data.identity(self)
 
-    def prepare(self, cache: Path) -> None:
-        if self.is_text:
-            text.load_windows(self, cache)
-        if self.own_code:
-            from papercore.attention.building import check_own_code
-
-            check_own_code(self)
-
     def pass_cost(self, examples: int) -> float:
         """Rough seconds for a forward pass over this many examples."""
-        d = self.d_model
-        flops_per_token = 4 * d * (self.n_heads * (d + self._keys()) + self.d_mlp)
-        return self.n_layers * examples * self.length * flops_per_token / 25e9
+        return seconds(self._example_flops(), evaluated=examples)
 
     def cost(self) -> float:
-        calls = 1.5e-3 * (self.n_layers + 1) * self.examples / self.batch_size
-        return self.epochs * (self.pass_cost(3 * self.examples + self._all_examples()) + calls)
+        passes = 3 * (self.n_layers + 1) * self.examples / self.batch_size
+        epoch = seconds(self._example_flops(), self.examples, self._all_examples(), passes)
+        return self.epochs * epoch
 
     def memory_bytes(self) -> float:
-        return 0.5e9 + self._bytes(max(3000, self.length))
+        return WORKER_BYTES + self._bytes(max(3000, self.length))
+
+    def _example_flops(self) -> float:
+        d = self.d_model
+        per_token = 4 * d * (self.n_heads * (d + self._keys()) + self.d_mlp)
+        return self.n_layers * self.length * per_token
 
     def _bytes(self, tokens_at_once: int) -> float:
         d = self.d_model
         floats_per_token = self.n_heads * (4 * self._keys() + 12 * d) + 4 * self.d_mlp
-        parameters = 4 * self.n_heads * d * d + 2 * d * self.d_mlp
-        per_layer = tokens_at_once * floats_per_token + 6 * parameters
-        return 4 * self.n_layers * per_layer + 24 * self._data_tokens()
+        weights = 4 * self.n_heads * d * d + 2 * d * self.d_mlp
+        per_layer = tensor_bytes(weights, tokens_at_once * floats_per_token)
+        return self.n_layers * per_layer + 24 * self._data_tokens()
 
     def shortened(self, cost: float, cache: Path) -> tuple["AttentionConfig", float]:
         counts = {"n_train": self.n_train, "n_valid": self.n_valid, "n_test": self.n_test}
@@ -232,15 +271,6 @@ class AttentionConfig(RunConfig):
 
     def metrics_bytes(self) -> float:
         return 450 * self.epochs  # in the metrics, the log and the state
-
-    def restore(self, weights: dict[str, Any]) -> "Encoder":
-        from papercore.attention.building import build_model
-
-        ids, classes = len(weights["embedding"]), len(weights["readout.bias"])
-        own = (ids - 1 - self.global_tokens, classes) if own_data.is_own(self.task) else None
-        model = build_model(self, own)  # so that it opens without the user's file
-        model.load_state_dict(weights)
-        return model
 
     def _keys(self) -> int:
         return 10 if self.mask in FIXED_MASKS else self.length

@@ -3,18 +3,15 @@
 import functools
 import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from papercore.attention import listops, own_data, text
-from papercore.attention.tasks import GENERATOR_VERSION, TASKS, Ids
+from papercore.attention.tasks import GENERATOR_VERSION, TASKS, TEXT_TASKS, DataSettings, Ids
 from papercore.data import corpora
 from papercore.data.tables import find_file
 from papercore.errors import UserError
-
-if TYPE_CHECKING:
-    from papercore.attention.config import AttentionConfig
 
 FILES = {"train": "basic_train.tsv", "valid": "basic_val.tsv", "test": "basic_test.tsv"}
 
@@ -24,9 +21,9 @@ class Examples(NamedTuple):
     labels: Ids
 
 
-def load_examples(config: "AttentionConfig", cache: Path | None = None) -> dict[str, Examples]:
+def load_examples(config: DataSettings, cache: Path | None = None) -> dict[str, Examples]:
     """The splits `train`, `valid` and, if the config has one, `test`. `cache` holds tokenizers."""
-    if config.is_text:
+    if config.task in TEXT_TASKS:
         windows = text.load_windows(config, cache)
         return {split: Examples(w[:, :-1].copy(), w[:, -1].copy()) for split, w in windows.items()}
     counts = _counts(config)
@@ -50,9 +47,14 @@ def load_examples(config: "AttentionConfig", cache: Path | None = None) -> dict[
     }
 
 
-def identity(config: "AttentionConfig") -> str:
+def prepare(config: DataSettings, cache: Path) -> None:
+    if config.task in TEXT_TASKS:
+        text.load_windows(config, cache)
+
+
+def identity(config: DataSettings) -> str:
     """The generator's version, or a hash of the examples read, however the files spell them."""
-    if config.is_text:
+    if config.task in TEXT_TASKS:
         return corpora.identity(config.task)
     if own_data.is_own(config.task):
         return _own_sequences(config).identity
@@ -68,7 +70,7 @@ def sizes_of_files(folder: Path) -> dict[str, int]:
     return {"n_train": len(train), "n_valid": len(valid), "seq_len": max(map(len, train + valid))}
 
 
-def _counts(config: "AttentionConfig") -> dict[str, int]:
+def _counts(config: DataSettings) -> dict[str, int]:
     counts = {"train": config.n_train, "valid": config.n_valid, "test": config.n_test}
     return {split: count for split, count in counts.items() if count}
 
@@ -78,7 +80,7 @@ def _generated_trees(count: int, length: int) -> Examples:
     return Examples(*listops.sample(np.random.RandomState(0), count, length))  # for every seed
 
 
-def _own_sequences(config: "AttentionConfig") -> own_data.Sequences:
+def _own_sequences(config: DataSettings) -> own_data.Sequences:
     found, wanted = own_data.read(config.task), sum(_counts(config).values())
     if wanted > len(found.rows):
         raise UserError(
@@ -92,7 +94,7 @@ def _own_sequences(config: "AttentionConfig") -> own_data.Sequences:
     return found
 
 
-def _from_files(config: "AttentionConfig") -> tuple[list[bytes], list[int]]:
+def _from_files(config: DataSettings) -> tuple[list[bytes], list[int]]:
     all_trees, all_labels = [], []
     for split, count in _counts(config).items():
         path = find_file(Path(str(config.data_folder)), FILES[split])

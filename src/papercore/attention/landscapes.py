@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from papercore.analysis.captions import scale
+from papercore.analysis.statistics import Bounds
 from papercore.attention.measurements import LandscapeConfig
-from papercore.attention.variants import measured_on, task_title, variant_of
 from papercore.landscape.grid import Grid, read_grid
-from papercore.report.statistics import Bounds
 from papercore.runs.imported import ImportedStore
 from papercore.runs.store import Store
 
@@ -34,15 +34,14 @@ class Landscapes:
             )
         found = Landscapes(store, [], [])
         for patches in by_grid.values():
-            first, variant = patches[0], variant_of(patches[0].parent)
-            principal = first.directions == "principal"
+            first, variant = patches[0], patches[0].parent.variant
             grid = read_grid(
                 [(patch.level, store.folder(patch)) for patch in patches],
                 first.extent,
                 variant=variant.label,
                 colour=variant.look["color"],
-                task=task_title(first.parent.task),
-                plane="principal components" if principal else f"seed {first.direction_seed}",
+                task=first.title(),
+                plane=first.plane,
                 step=first.epoch(store),
             )
             if grid:
@@ -77,7 +76,7 @@ class Landscapes:
     @property
     def scale(self) -> str:
         sizes = "/".join(str(size) for size in sorted({grid.size for grid in self.grids}))
-        return f"{measured_on(self.configs)} · {sizes} points a side"
+        return f"{scale(self.configs)} · {sizes} points a side"
 
     def roughness_ratios(self, radius: float, percentile: float) -> dict[int, Bounds]:
         """For each seed, the Lipschitz estimate of full over top-5."""

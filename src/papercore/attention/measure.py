@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from papercore.attention.building import load_splits
-from papercore.attention.draws import keys_for
+from papercore.attention.building import keys_for, load_splits
+from papercore.attention.fast.building import restore
+from papercore.attention.fast.model import Attention, Block, Encoder
+from papercore.attention.fast.train import evaluate, examples_per_pass
 from papercore.attention.measurements import (
     PERCENTILES,
     LandscapeConfig,
     StatisticsConfig,
     checkpoints,
 )
-from papercore.attention.model import Attention, Block, Encoder
-from papercore.attention.train import evaluate, examples_per_pass
 from papercore.data.files import atomic
 from papercore.landscape.directions import principal_plane, random_plane
 from papercore.landscape.measure import Checkpoints, fill_patch, probing
@@ -29,9 +29,9 @@ def _subject(
     config: LandscapeConfig | StatisticsConfig, run: Run
 ) -> tuple[Encoder, Tensor, Tensor]:
     """The parent's model at the checkpoint, and the training examples to measure it on."""
-    model = config.parent.restore(run.weights_of(config.parent, config.checkpoint))
+    model = restore(config.parent, run.weights_of(config.parent, config.checkpoint))
     model.to(run.device).eval()
-    tokens, labels = load_splits(config.parent, model, run.store.cache)["train"]
+    tokens, labels = load_splits(config.parent, run.device, run.store.cache)["train"]
     return model, tokens[: config.n_examples], labels[: config.n_examples]
 
 

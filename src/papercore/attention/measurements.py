@@ -1,21 +1,16 @@
 """Runs that measure a trained model: a patch of its landscape, or its attention statistics."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from papercore.attention.config import AttentionConfig
 from papercore.data.settings import Count, Number, Seed, Whole, one_of
-from papercore.landscape.patches import GridSize, point_count
+from papercore.landscape.patches import GridSize, point_count, points
 from papercore.runs.config import Measurement
 from papercore.runs.store import Store
-
-if TYPE_CHECKING:
-    from papercore.attention.landscapes import Landscapes
-    from papercore.attention.statistics import Statistics
 
 PERCENTILES = [75, 90, 95, 100]  # of Table 6
 
@@ -51,6 +46,10 @@ class _OfAttention(Measurement):
             )
         return self
 
+    def sizes(self) -> dict[str, Any]:
+        measured = {"checkpoint {}": self.checkpoint, "measured on {} examples": self.n_examples}
+        return super().sizes() | measured
+
     def epoch(self, store: Store) -> int:
         if self.checkpoint == "best":
             rows = store.folder(self.parent).metrics()
@@ -76,6 +75,7 @@ class LandscapeConfig(_OfAttention):
     """One patch of a grid: see `papercore.landscape.patches`."""
 
     runner: ClassVar[str] = "papercore.attention.measure:landscape_patch"
+    collector: ClassVar[str] = "papercore.attention.landscapes:Landscapes.read"
     unmatched: ClassVar[frozenset[str]] = frozenset({"level", "number", "n_examples"})
 
     kind: Annotated[str, one_of("landscape")] = "landscape"
@@ -93,6 +93,11 @@ class LandscapeConfig(_OfAttention):
             raise ValueError("a principal plane needs 3 checkpoints; raise `epochs` to 2")
         return self
 
+    @property
+    def plane(self) -> str:
+        principal = self.directions == "principal"
+        return "principal components" if principal else f"seed {self.direction_seed}"
+
     def slug(self) -> str:
         return f"{self.parent.slug()}-grid{self.level}"
 
@@ -107,17 +112,34 @@ class LandscapeConfig(_OfAttention):
     def metrics_bytes(self) -> float:
         return 200 * point_count(self.level, self.number)
 
-    @classmethod
-    def collect(cls, store: Store, configs: Sequence[Any]) -> "Landscapes":
-        from papercore.attention.landscapes import Landscapes
+    def columns(self) -> dict[str, Any]:
+        """`step` is the checkpoint's epoch, and unknown here for the best one."""
+        step = {name: epoch for epoch, name in checkpoints(self.parent).items()}.get(
+            self.checkpoint
+        )
+        return super().columns() | {"plane": self.plane, "step": step}
 
-        return Landscapes.read(store, configs)
+    def rows_due(self) -> list[dict[str, Any]]:
+        places = points(self.level, self.number)
+        return [{"column": column, "row": row, "loss": None, "acc": None} for column, row in places]
+
+    def frame_rows(self, rows: list[dict[str, Any]], facts: dict[str, Any]) -> list[dict[str, Any]]:
+        """Each point's coordinates, and the lengths of the two directions."""
+        last = facts.get("size", self.level) - 1  # an imported grid has a size of its own
+        norm_x, norm_y = facts.get("norms", (1.0, 1.0))
+
+        def at(index: int) -> float:
+            return round((2 * index / last - 1) * self.extent, 12)  # type: ignore[no-any-return]
+
+        norms = {"norm_x": norm_x, "norm_y": norm_y}
+        return [row | {"x": at(row["column"]), "y": at(row["row"])} | norms for row in rows]
 
 
 class StatisticsConfig(_OfAttention):
     """Dispersion, separation, sinks and spectral norms, and the weights on one example."""
 
     runner: ClassVar[str] = "papercore.attention.measure:attention_statistics"
+    collector: ClassVar[str] = "papercore.compat.attention.statistics:Statistics.read"
 
     kind: Annotated[str, one_of("statistics")] = "statistics"
 
@@ -137,8 +159,5 @@ class StatisticsConfig(_OfAttention):
         probe = self._on_a_few(cost / 4)
         return probe, self._pass_cost() / probe._pass_cost()
 
-    @classmethod
-    def collect(cls, store: Store, configs: Sequence[Any]) -> "Statistics":
-        from papercore.attention.statistics import Statistics
-
-        return Statistics.read(store, configs)
+    def rows_due(self) -> list[dict[str, Any]]:
+        return [dict.fromkeys(("quantity", "percentile", "block", "value"))]

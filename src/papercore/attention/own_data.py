@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,3 +100,13 @@ def _read(path: Path, _version: Any) -> Sequences:
     order = np.random.RandomState(0).permutation(len(texts))
     rows = [[ids[symbol] for symbol in sequences[i]] for i in order]
     return Sequences(symbols, classes, rows, [numbers[labels[i]] for i in order])
+
+
+def own_figures(tasks: Sequence[str]) -> dict[str, tuple[str, str, str]]:
+    """For each file among `tasks`: the stem of its compact figures' ids, and its extended ones."""
+    figures: dict[str, tuple[str, str, str]] = {}
+    for task in filter(is_own, tasks):
+        stem = "own-" + re.sub(r"[^a-z0-9]+", "-", name_of(task).lower()).strip("-")
+        stem += f"{len(figures) + 1}" * any(ids[0] == f"{stem}-" for ids in figures.values())
+        figures[task] = (f"{stem}-", f"{stem}-loss", f"{stem}-accuracy")
+    return figures

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from papercore.attention import own_data
 from papercore.attention.config import (
@@ -22,38 +22,41 @@ from papercore.attention.measurements import (
     StatisticsConfig,
     checkpoints,
 )
-from papercore.data.own_code import is_own, require_distinct_names
+from papercore.data.own_code import is_own, require_distinct_names, short_name
 from papercore.data.settings import Count, Number, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.landscape.patches import GridSize, patches
-from papercore.report.parameters import Seeds, StudyParameters, optional_keys
+from papercore.runs.parameters import Seeds, StudyParameters, entry_of, optional_keys
 
 MASK_KEYS = ("mask", "mask_size", "global_tokens")
 RECIPE_KEYS = tuple(
     key for key in AttentionConfig.model_fields if key not in ("study", "task", "seed", *MASK_KEYS)
 )
-PAPER_SIZES, PAPER_GLOBAL_TOKENS = (5, 9), (0, 1, 3)
-
-
-def _overrides(keys: tuple[str, ...]) -> AfterValidator:
-    schema = optional_keys(AttentionConfig, keys)
-    return AfterValidator(lambda values: schema.parse(values).model_dump(include=set(values)))
 
 
 if TYPE_CHECKING:
     Recipe = Settings
 else:
     Recipe = optional_keys(AttentionConfig, RECIPE_KEYS)
-Variant = Annotated[dict[str, Any], _overrides((*MASK_KEYS, *RECIPE_KEYS))]
-TaskRecipe = Annotated[dict[str, Any], _overrides(("task", "global_tokens", *RECIPE_KEYS))]
+Variant = Annotated[
+    dict[str, Any], entry_of(optional_keys(AttentionConfig, (*MASK_KEYS, *RECIPE_KEYS)))
+]
+
+
+class _TaskRecipe(Recipe):
+    task: TaskName | None = None  # none: every task
+    global_tokens: Annotated[Whole, Field(ge=0)] | None = None  # the most that a variant shown has
+    n_seeds: dict[str, Count] | None = None  # by a variant's label; the others are left out
 
 
 class Parameters(StudyParameters, Recipe):
     study: ClassVar[str] = "attention"
+    recipe_keys: ClassVar[tuple[str, ...]] = RECIPE_KEYS
+    unused: ClassVar[dict[str, str]] = {"mask": "masks", "seed": "seeds", "task": "tasks"}
 
     tasks: Annotated[Several[TaskName], Field(min_length=1)] = Field(default=["even_pairs"])
     seeds: Seeds = Field(default=list(PAPER_SEEDS))
-    by_task: Several[TaskRecipe] = Field(default=[])
+    by_task: Several[Annotated[dict[str, Any], entry_of(_TaskRecipe)]] = Field(default=[])
     variants: Several[Variant] = Field(default=[])  # none: the paper's
     layouts: Annotated[
         Several[Annotated[str, one_of("compact", "extended")]], Field(min_length=1)
@@ -71,41 +74,86 @@ class Parameters(StudyParameters, Recipe):
 
     def runs(self, task: str, layout: str = "compact", **fixed: Any) -> list[AttentionConfig]:
         """A run for each variant that the layout shows and each seed. `fixed` has the last word."""
-        recipe = own = self.model_dump(include=set(RECIPE_KEYS))
+        exceptions = [entry for entry in self.by_task if entry.get("task", task) == task]
         if own_data.is_own(task):  # the file has its own sizes
-            recipe = recipe | dict.fromkeys(("n_train", "n_valid", "seq_len"))
-        for overrides in self.by_task:
-            recipe = recipe | (overrides if overrides.get("task", task) == task else {})
-        recipe = recipe | {key: own[key] for key in self.changed if key in own}
-        most = recipe.pop("global_tokens", None)  # of the paper's variants that the task shows
+            exceptions.insert(0, dict.fromkeys(("n_train", "n_valid", "seq_len")))
+        of_task = _TaskRecipe.parse({k: v for entry in exceptions for k, v in entry.items()})
+        recipes = [{k: v for k, v in entry.items() if k in RECIPE_KEYS} for entry in exceptions]
         if task != "listops" and "listops" in self.tasks:
-            recipe.pop("data_folder", None)
+            fixed = fixed | {"data_folder": None}
+        most = of_task.global_tokens
         variants = [
-            AttentionConfig.parse(
-                recipe | self._own_rate(recipe | variant) | variant | fixed | {"task": task},
-                source=task,
-            )
+            AttentionConfig.parse(self.layered(recipes, [variant, fixed]) | {"task": task}, task)
             for variant in self._variants(layout)
             if self.variants or most is None or variant.get("global_tokens", 0) <= most
         ]
         if self.split == "test" and not all(config.n_test for config in variants):
             raise UserError("`split` is test, but the runs have no test set; set `n_test`")
-        return [v.model_copy(update={"seed": seed}) for seed in self.seeds for v in variants]
+        return [
+            variant.model_copy(update={"seed": seed})
+            for number, seed in enumerate(self.seeds)
+            for variant in variants
+            if self._has_seed(variant, number, of_task.n_seeds)
+        ]
 
-    def _own_rate(self, settings: dict[str, Any]) -> dict[str, None]:
-        """The profile's rate was chosen for SGD, so a user's optimiser starts from Adam's."""
-        keys = {"lr", "lr_decay"} - set(self.changed)
-        return dict.fromkeys(keys) if is_own(settings.get("optimizer")) else {}
+    def _has_seed(self, run: AttentionConfig, number: int, n_seeds: dict[str, int] | None) -> bool:
+        """`n_seeds` limits the profile's own variants, not those that the user asked for."""
+        if not n_seeds or "seeds" in self.changed:
+            return not n_seeds or run.label() in n_seeds or self._is_asked_for(run)
+        return number < n_seeds.get(run.label(), min(n_seeds.values()) * self._is_asked_for(run))
+
+    def _is_asked_for(self, run: AttentionConfig) -> bool:
+        asked = {"masks", "mask_size", "variants", "layouts"} & set(self.changed)
+        return bool(asked or run.own_code)
+
+    def against_full(self, task: str, masks: Sequence[str], size: int = 5) -> list[AttentionConfig]:
+        """The task's runs of full attention, then those of `masks` that differ from them in the
+        mask alone. None, if either side is absent."""
+        runs = [run for layout in self.layouts for run in self.runs(task, layout)]
+        recipes = [run.model_dump(include=set(RECIPE_KEYS)) for run in runs]
+        pairs = list(zip(recipes, runs, strict=True))
+        baseline = next((recipe for recipe, run in pairs if run.mask == "full"), None)
+        alike = [run for recipe, run in pairs if recipe == baseline]
+        sparse = [run for run in alike if run.mask in masks and run.mask_size == size]
+        return [run for run in alike if run.mask == "full"] + sparse if sparse else []
+
+    def ideas(self, task: str) -> dict[str, list[AttentionConfig]]:
+        """By the name of each mask or optimiser of the user's: the paper's full attention, then
+        the idea's runs."""
+        by_variant: dict[str, list[AttentionConfig]] = {}
+        optimizer = self.layered()["optimizer"]
+        named = [optimizer, *self.masks, *(value for v in self.variants for value in v.values())]
+        for run in self.runs(task) if any(map(is_own, named)) else []:
+            if run.own_code and (run.mask == "full" or is_own(run.mask)):
+                by_variant.setdefault(run.model_dump_json(exclude={"seed"}), []).append(run)
+        plain = {"masks": ["full"], "variants": []} | (
+            {"optimizer": None} if is_own(optimizer) else {}
+        )
+        found: dict[str, list[AttentionConfig]] = {}
+        for runs in by_variant.values():
+            name = "+".join(short_name(str(code)) for code in runs[0].own_code.values())
+            while name in found:  # the same idea with other settings
+                name += "+"
+            found[name] = self.model_copy(update=plain).runs(task) + runs
+        return found
+
+    def varied_keys(self) -> list[str]:
+        named = (k for v in self.variants for k, value in v.items() if not is_own(value))
+        return [key for key in dict.fromkeys(named) if key in RECIPE_KEYS]
 
     def plotted(self, metric: str) -> str:
         """The paper's metric for a figure, unless `split` or `metric` say otherwise."""
         split, _, kind = metric.partition("_")
         return f"{self.split or split}_{self.metric or kind}"
 
+    def is_logarithmic(self, metric: str) -> bool:
+        return metric.endswith("loss") if self.log_y is None else self.log_y
+
     def _variants(self, layout: str) -> list[dict[str, Any]]:
         """Without `variants`: two in a pair, six in a compact panel, fifteen if extended."""
         compact = layout != "extended"
-        sizes = (self.mask_size,) if compact else PAPER_SIZES
+        sizes = (self.mask_size,) if compact else (5, 9)
+        global_tokens = (0, 1) if compact else (0, 1, 3)
         paper_masks = ("full", "topk") if layout == "pair" else ("full", "topk", *FIXED_MASKS)
         masks = self.masks if not all(map(is_own, self.masks)) else []
         own = [{"mask": mask} for mask in self.masks if is_own(mask)]
@@ -114,7 +162,7 @@ class Parameters(StudyParameters, Recipe):
             {"mask": mask, "mask_size": size, "global_tokens": count}
             for mask in masks or paper_masks
             if not is_own(mask)
-            for count in (PAPER_GLOBAL_TOKENS[: 3 - compact] if mask in FIXED_MASKS else (0,))
+            for count in (global_tokens if mask in FIXED_MASKS else (0,))
             for size in (sizes[:1] if mask == "full" else sizes)
         ]
         for variant in self.variants:
@@ -135,6 +183,9 @@ Rate = Annotated[Number, Field(gt=0)]
 class SweepParameters(Parameters):
     """Each list holds the values of one figure's panels. An empty one leaves that figure out."""
 
+    unused: ClassVar[dict[str, str]] = {"mask": "masks", "seed": "seeds", "tasks": "task"}
+    unused |= dict.fromkeys(["layouts", "activations"], "")
+
     depths: Several[Depth] = Field(default=[])
     heads: Several[Depth] = Field(default=[])
     rates: Several[Rate] = Field(default=[])
@@ -151,6 +202,10 @@ class SweepParameters(Parameters):
 
 class MeasurementParameters(Parameters):
     """Figures show the first of `seeds`. Verdicts use them all."""
+
+    unused: ClassVar[dict[str, str]] = Parameters.unused | dict.fromkeys(
+        ["layouts", "metric", "split", "x_axis", "log_y", "band", "legend", "share_axes"], ""
+    )
 
     activations: Annotated[Several[Annotated[str, one_of("relu", "gelu")]], Field(min_length=1)] = (
         Field(default=["relu"])
@@ -213,3 +268,28 @@ class MeasurementParameters(Parameters):
             for level, number in patches(size)
             for grid in grids
         ]
+
+
+_OF_FIGURES = [
+    "activations",
+    "grid_size",
+    "contour_levels",
+    "shared_scale",
+    "percentiles",
+    "radius",
+]
+_OF_PLANES = ["extent", "directions", "direction_seeds", "explorer_size", "explorer_examples"]
+
+
+class StatisticsParameters(MeasurementParameters):
+    unused: ClassVar[dict[str, str]] = MeasurementParameters.unused | dict.fromkeys(
+        [*_OF_FIGURES, *_OF_PLANES, "masks", "variants"], ""
+    )
+
+
+class ExplorerParameters(MeasurementParameters):
+    unused: ClassVar[dict[str, str]] = (
+        MeasurementParameters.unused
+        | dict.fromkeys([*_OF_FIGURES, "checkpoint"], "")
+        | {"grid_size": "explorer_size", "n_examples": "explorer_examples"}
+    )

@@ -2,19 +2,15 @@
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from papercore.attention.tasks import Ids
+from papercore.attention.tasks import DataSettings, Ids
 from papercore.data import corpora, pieces
 from papercore.errors import UserError
 
-if TYPE_CHECKING:
-    from papercore.attention.config import AttentionConfig
 
-
-def tokenizer(config: "AttentionConfig", cache: Path | None) -> bytes:
+def tokenizer(config: DataSettings, cache: Path | None) -> bytes:
     """The SentencePiece model of the training text."""
     assert config.tokenizer and config.vocab_size
     identity, lines = corpora.identity(config.task), lambda: corpora.lines(config.task, "train")
@@ -22,7 +18,7 @@ def tokenizer(config: "AttentionConfig", cache: Path | None) -> bytes:
     return pieces.cached_tokenizer(cache, identity, lines, *recipe)
 
 
-def load_windows(config: "AttentionConfig", cache: Path | None) -> dict[str, Ids]:
+def load_windows(config: DataSettings, cache: Path | None) -> dict[str, Ids]:
     """For each split, [count, length + 1]. The length defaults to the mean of a training line."""
     model = tokenizer(config, cache)
     length = config.seq_len or _mean_length(config.task, model)

@@ -1,185 +1,57 @@
-"""The training loop of the sparse-attention study, for one run or a stack of them.
+"""One run of the sparse-attention study, written the obvious way. `plain: true` selects it.
 
-In a stack, every tensor has the members as its first axis, the model's weights included.
+Without dropout `fast/train.py`, the default, gives the same numbers.
 """
-
-import functools
-import math
-from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from papercore.attention.building import build_model, build_optimizer, load_splits, write_vocabulary
-from papercore.attention.config import FIXED_MASKS, AttentionConfig
-from papercore.attention.draws import keys_for
+from papercore.attention import building, checkpoints
+from papercore.attention.config import AttentionConfig
 from papercore.attention.model import Encoder
-from papercore.attention.stacked import StackedOptimizer, together
-from papercore.runs.run import DivergedError, Run, Stack
+from papercore.runs.run import Run, seed_draws, seeded
 
 MAX_GRADIENT_NORM = 0.5
-ORDER, TRAINING, EVALUATION = range(3)  # the streams of draws in one epoch
 
 
 def train(config: AttentionConfig, run: Run) -> None:
-    train_stack([config], Stack([run]))
-
-
-def train_stack(configs: Sequence[AttentionConfig], stack: Stack) -> None:
-    config, device, cache = configs[0], stack.device, stack.store.cache
-    models = [build_model(each) for each in configs]
-    data = [load_splits(each, models[0], cache) for each in configs]
-    splits = {
-        name: [together([own[name][part] for own in data], device) for part in range(2)]
-        for name in data[0]
-    }
-    for index in range(len(configs)):
-        with stack.member(index) as run:
-            write_vocabulary(config, run)
-            run.keep("epoch-0", models[index].state_dict())
-    model, optimizer, parts = _learner(configs, models, device)
-    rates = [group.get("lr", config.lr) for group in optimizer.param_groups]
-    decay = together([each.lr_decay for each in configs], device)
+    with seeded(config.seed):
+        model = Encoder(config, *building.count_ids(config))
+    checkpoints.keep_first(config, run, model)
+    model.to(run.device)
+    optimizer = building.build_optimizer(config, model)
+    decay = torch.optim.lr_scheduler.ExponentialLR(optimizer, config.lr_decay)
+    splits = building.load_splits(config, run.device, run.store.cache)
     tokens, labels = splits["train"]
-    count = labels.shape[-1]
-    steps_per_epoch = math.ceil(count / config.batch_size)
+    best = {"valid_acc": -1.0}
 
-    def draws(epoch: int, stream: int, count: int) -> Any:
-        return together(
-            [keys_for(each.seed, epoch, stream, count=count) for each in configs], device
-        )
-
-    @functools.lru_cache(maxsize=1)
-    def batches(epoch: int) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Each step's examples, their labels, and a key for each of them."""
-        order = draws(epoch, ORDER, count).argsort()
-        if config.is_text:  # not shuffled, as with the authors
-            order = order.sort().values
-        shuffled = tokens.take_along_dim(order[..., None], -2), labels.gather(-1, order)
-        columns = (*shuffled, draws(epoch, TRAINING, count))
-        return list(
-            zip(*(x.split(config.batch_size, order.dim() - 1) for x in columns), strict=True)
-        )
-
-    for step in stack.steps(config.epochs * steps_per_epoch, parts):
-        epoch, index = step // steps_per_epoch + 1, step % steps_per_epoch
-        for group, rate in zip(optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate * decay ** (epoch - 1)
-        train_step(model, optimizer, *batches(epoch)[index])
-        if index + 1 < steps_per_epoch:
-            continue
-        sums = [
-            sums_over(model, x, y, draws(epoch, EVALUATION, y.shape[-1]))
-            for x, y in splits.values()
-        ]
-        totals = torch.stack(sums, -2).view(len(configs), -1, 2).tolist()  # the epoch's one read
-        for member in sorted(stack.active):
-            metrics: dict[str, float] = {}
-            for (name, (_, y)), (loss, right) in zip(splits.items(), totals[member], strict=True):
-                metrics |= {f"{name}_loss": loss / y.shape[-1], f"{name}_acc": right / y.shape[-1]}
-            with stack.member(member) as run:
-                _end_epoch(run, epoch, metrics, parts[member])
-    for member in sorted(stack.active):
-        with stack.member(member) as run:
-            run.keep("best", parts[member]["best"]["weights"])
-            run.keep("last", parts[member]["model"].state_dict())
-
-
-def _learner(
-    configs: Sequence[AttentionConfig], models: Sequence[Encoder], device: torch.device
-) -> tuple[Encoder, Any, list[dict[str, Any]]]:
-    """The model and optimiser to train, and what each member saves."""
-    optimizer: Any
-    if len(configs) == 1:
-        model = models[0].to(device)
-        optimizer = build_optimizer(configs[0], model)
-        parts = [{"model": model, "optimizer": optimizer}]
-    else:
-        optimizer = StackedOptimizer(configs, models, device)
-        model, parts = optimizer.model, optimizer.parts()
-    return model, optimizer, [own | {"best": {"valid_acc": -1.0}} for own in parts]
-
-
-def _end_epoch(run: Run, epoch: int, metrics: dict[str, float], parts: dict[str, Any]) -> None:
-    model, best = parts["model"], parts["best"]
-    try:
-        run.log(epoch=epoch, **metrics)
-    except DivergedError:
-        if "weights" in best:
-            run.keep("best", best["weights"])
-        raise
-    if metrics["valid_acc"] > best["valid_acc"]:
-        weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-        best.update(valid_acc=metrics["valid_acc"], weights=weights)
-    if epoch.bit_count() == 1:
-        run.keep(f"epoch-{epoch}", model.state_dict())
-
-
-def train_step(
-    model: Encoder,
-    optimizer: torch.optim.Optimizer | StackedOptimizer,
-    tokens: Tensor,
-    labels: Tensor,
-    keys: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """One update. Returns the loss and the gradient's norm before clipping, still on the device.
-
-    A stack's losses are summed, which leaves each member its own gradient.
-    """
-    if not model.training:
+    for done in run.steps(config.epochs, model=model, optimizer=optimizer, decay=decay, best=best):
+        epoch = done + 1
+        seed_draws(run.device, config.seed, epoch)  # so that a resumed run drops the same units
         model.train()
-    optimizer.zero_grad()
-    count = labels.shape[-1]
-    size, losses = examples_per_pass(model, tokens) if tokens.is_cpu else count, []
-    for start in range(0, count, size):
-        logits = model(tokens[..., start : start + size, :], keys[..., start]).flatten(0, -2)
-        truth = labels[..., start : start + size].flatten()
-        loss = F.cross_entropy(logits, truth, reduction="sum") / count
-        loss.backward()
-        losses.append(loss.detach())
-    if isinstance(optimizer, StackedOptimizer):
-        norm = optimizer.clip(MAX_GRADIENT_NORM)
-    else:
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        norm = torch.nn.utils.clip_grad_norm_(
-            weights, MAX_GRADIENT_NORM, foreach=not tokens.is_meta
-        )
-    optimizer.step()
-    return torch.stack(losses).sum(), norm
+        order = building.batch_order(config, epoch, len(labels)).to(run.device)
+        for batch in order.split(config.batch_size):
+            optimizer.zero_grad()
+            F.cross_entropy(model(tokens[batch]), labels[batch]).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), MAX_GRADIENT_NORM)
+            optimizer.step()
+        decay.step()
+
+        metrics: dict[str, float] = {}
+        for name, split in splits.items():
+            loss, accuracy = evaluate(model, *split, config.batch_size)
+            metrics |= {f"{name}_loss": loss, f"{name}_acc": accuracy}
+        checkpoints.end_epoch(run, epoch, metrics, model, best)
+    checkpoints.keep_last(run, model, best)
 
 
-@torch.inference_mode()
-def sums_over(model: Encoder, tokens: Tensor, labels: Tensor, keys: Tensor) -> Tensor:
-    """The summed loss and the number of right answers, without dropout: [..., 2]."""
-    if model.training:
-        model.eval()
-    size, sums = examples_per_pass(model, tokens), []
-    if model.mask.kind != "random":  # whose draws depend on where a pass starts
-        members = math.prod(labels.shape[:-1])
-        size = max(1, size // (members if tokens.is_cpu else math.ceil(members / 4)))
-    for start in range(0, labels.shape[-1], size):
-        logits = model(tokens[..., start : start + size, :], keys[..., start])
-        truth = labels[..., start : start + size]
-        if truth.dim() == 1:  # summed in another order, a stored run's last digit would differ
-            loss = F.cross_entropy(logits.double(), truth, reduction="sum")
-        else:
-            loss = F.cross_entropy(logits.double().mT, truth, reduction="none").sum(-1)
-        sums.append(torch.stack([loss, (logits.argmax(-1) == truth).sum(-1)], -1))
-    return torch.stack(sums).sum(0)
-
-
-def evaluate(model: Encoder, tokens: Tensor, labels: Tensor, keys: Tensor) -> tuple[float, float]:
-    """One model's mean loss and accuracy."""
-    total_loss, correct = sums_over(model, tokens, labels, keys).tolist()
-    return total_loss / len(labels), correct / len(labels)
-
-
-def examples_per_pass(model: Encoder, tokens: Tensor) -> int:
-    """On a CPU, as many as stay in its cache; on a GPU, as many as surely fit its memory."""
-    n = tokens.shape[-1]
-    keys_per_query = n if model.mask.kind not in (*FIXED_MASKS, "random") else model.mask.size
-    cached = 3200 if model.training else 5400
-    max_tokens, max_scores = (cached, 1_100_000) if tokens.is_cpu else (100_000, 50_000_000)
-    return max(1, min(max_tokens // n, max_scores // (n * keys_per_query)))
+@torch.no_grad()
+def evaluate(
+    model: Encoder, tokens: Tensor, labels: Tensor, batch_size: int
+) -> tuple[float, float]:
+    """The mean loss and the accuracy, without dropout."""
+    model.eval()
+    logits = torch.cat([model(batch) for batch in tokens.split(batch_size)]).double()
+    right = logits.argmax(-1) == labels
+    return F.cross_entropy(logits, labels).item(), right.double().mean().item()

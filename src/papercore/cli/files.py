@@ -21,7 +21,7 @@ def import_(
     data_dir: options.DataDir = None,
 ) -> None:
     """Import the original projects' result files, and print each run's folder."""
-    from papercore.pipeline.importing import import_files
+    from papercore.pipeline.importers.import_results import import_files
     from papercore.runs.imported import ImportedStore
 
     use_data_dir(data_dir)
@@ -39,7 +39,7 @@ def compare(
     data_dir: options.Unused = None,
 ) -> None:
     """Say claim by claim whether two sets of results agree, and what differs between them."""
-    from papercore.report.compare import compare
+    from papercore.pipeline.report.compare import compare
 
     print(compare(a, b))
 

@@ -24,6 +24,12 @@ def run(
     export: Annotated[
         bool, typer.Option("--export", help="Copy the runs, without weights, to the results.")
     ] = False,
+    reuse_export: Annotated[
+        bool, typer.Option("--reuse-export", help="Train only what the exported runs lack.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Execute notebooks even if nothing has changed.")
+    ] = False,
     source: Annotated[
         str | None, typer.Option(help="ours, or imported: draw from `papercore import`'s runs.")
     ] = None,
@@ -47,7 +53,12 @@ def run(
     flags = {"device": device, "outputs": outputs, "source": source}
     points = options.points(notebooks, profile, figure, set_, sweep, **flags)
     result = run_notebooks(
-        sweeps.distinct_plans(points), train=not no_train, dispatch=dispatch, with_export=export
+        sweeps.distinct_plans(points),
+        train=not no_train,
+        dispatch=dispatch,
+        with_export=export,
+        reuse_export=reuse_export,
+        force=force,
     )
     print(result.summary)
     if sweep and (no_train or dispatch.sees_the_end):

@@ -132,6 +132,8 @@ Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Number = Annotated[float, BeforeValidator(_not_a_flag), AfterValidator(lambda x: x + 0.0)]  # no -0
 Count = Annotated[Whole, Field(ge=1, le=10_000_000)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
+# A config's on-off key. Off is `None`, which stays out of a run's id.
+Switch = Annotated[bool | None, AfterValidator(lambda on: on or None)]
 DataFolder = Annotated[str, AfterValidator(lambda name: str(locate(name)))]
 Several = Annotated[list[T], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
 

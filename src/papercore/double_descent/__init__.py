@@ -1,5 +1,9 @@
 """Nakkiran et al., "Deep Double Descent": the translation experiments."""
 
-import lazy_loader
+from papercore import lazy
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_RELEASED = {
+    "claims": "MORE_DATA_HURTS WIDTH_PEAK",
+    "figures": "against_samples against_width loss_map training_curves",
+}
+__getattr__, __dir__, __all__ = lazy.attach(__name__, __file__, _RELEASED)

@@ -3,22 +3,22 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
 from papercore.double_descent import corpus as corpora
 from papercore.runs.config import RunConfig
-
-if TYPE_CHECKING:
-    from papercore.double_descent.model import Translator
+from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
 
 Width = Annotated[Whole, Field(ge=2, le=4096)]
 
 
 class TranslationConfig(RunConfig):
     runner: ClassVar[str] = "papercore.double_descent.train:train"
+    preparer: ClassVar[str] = "papercore.double_descent.data:load_dataset"
+    restorer: ClassVar[str] = "papercore.double_descent.train:restore"
 
     study: Annotated[str, one_of("double_descent")] = "double_descent"
     corpus: Annotated[str, AfterValidator(corpora.checked_name)] = "iwslt14"
@@ -74,6 +74,39 @@ class TranslationConfig(RunConfig):
             )
         return self
 
+    def label(self) -> str:
+        return f"{self.n_train:,} pairs"
+
+    def title(self) -> str:
+        known = {"iwslt14": "IWSLT'14 de-en", "generated": "Generated pairs"}
+        return known.get(self.corpus, self.corpus)
+
+    def sizes(self) -> dict[str, Any]:
+        pool = " from the validation split" if self.pool == "valid" else ""
+        return {
+            f"{{}} training pairs{pool}": self.n_train,
+            "at most {} words": self.max_words,
+            "{} pieces": self.vocab_size,
+            "the first {} test pairs": self.n_test,
+            "width {}": self.d_model,
+            "depth {}": self.n_layers,
+            "{} steps": self.max_steps,
+        }
+
+    def rows_due(self) -> list[dict[str, Any]]:
+        def of(*splits: str) -> dict[str, None]:
+            return dict.fromkeys(f"{split}_{kind}" for split in splits for kind in ("loss", "acc"))
+
+        rows: dict[int, dict[str, Any]] = {}
+        for split, every in {"train": self.log_interval, "valid": self.eval_interval}.items():
+            for step in range(every, self.max_steps, every):
+                rows.setdefault(step, {}).update(of(split))
+        rows[self.max_steps] = of("train", "valid", "test") | {
+            "train_bleu": None,
+            "test_bleu": None,
+        }
+        return [{"step": step} | rows[step] for step in sorted(rows)]
+
     def slug(self) -> str:
         return f"{self.corpus}-n{self.n_train}-d{self.d_model}"
 
@@ -81,22 +114,18 @@ class TranslationConfig(RunConfig):
         used = corpora.SPLITS[corpora.SPLITS.index(self.pool) :]
         return corpora.identity(self.corpus, used, with_bpe=self.tokenizer == "given")
 
-    def prepare(self, cache: Path) -> None:
-        from papercore.double_descent.data import load_dataset
-
-        load_dataset(self, cache)
-
     def cost(self) -> float:
         d = self.d_model
         flops_per_token = 2 * d * (28 * self.n_layers * d + self._pieces())
         real = self.corpus != "generated"
         held_out = (self.n_valid or (7000 if real else 200)) * (25 if real else 10)
-        tokens = self.max_steps * (3 * self.max_tokens + held_out / self.eval_interval)
-        return tokens * flops_per_token / 25e9 + self.max_steps * self.n_layers * 4e-3
+        evaluated, passes = held_out / self.eval_interval, 8 * self.n_layers
+        return self.max_steps * seconds(flops_per_token, self.max_tokens, evaluated, passes)
 
     def memory_bytes(self) -> float:
         per_token = 4 * self._pieces() + self.n_layers * (60 * self.d_model + 200 * self.n_heads)
-        return 0.9e9 + 4 * self.max_tokens * per_token + 16 * 28 * self.n_layers * self.d_model**2
+        weights = 28 * self.n_layers * self.d_model**2
+        return WORKER_BYTES + tensor_bytes(weights, self.max_tokens * per_token)
 
     def shortened(self, cost: float, cache: Path) -> tuple["TranslationConfig", float]:
         """Its one validation pass has the share of the time that all of this run's have."""
@@ -113,13 +142,6 @@ class TranslationConfig(RunConfig):
 
     def metrics_bytes(self) -> float:
         return 750 * self.max_steps / min(self.log_interval, self.eval_interval)
-
-    def restore(self, weights: dict[str, Any]) -> "Translator":
-        from papercore.double_descent.train import build_model
-
-        model = build_model(self, len(weights["embedding.weight"]))
-        model.load_state_dict(weights)
-        return model
 
     def _pieces(self) -> int:
         return self.vocab_size or (204 if self.corpus == "generated" else 10_150)

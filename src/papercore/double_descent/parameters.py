@@ -8,7 +8,7 @@ from pydantic import Field
 from papercore.data.settings import Count, Number, Seed, Settings, Several
 from papercore.double_descent.config import TranslationConfig, Width
 from papercore.errors import UserError
-from papercore.report.parameters import Seeds, StudyParameters, optional_keys
+from papercore.runs.parameters import Seeds, StudyParameters, optional_keys
 
 RECIPE_KEYS = tuple(
     key
@@ -24,6 +24,8 @@ else:
 
 class Parameters(StudyParameters, Recipe):
     study: ClassVar[str] = "double_descent"
+    recipe_keys: ClassVar[tuple[str, ...]] = RECIPE_KEYS
+    unused: ClassVar[dict[str, str]] = {"d_model": "widths", "seed": "seeds", "optimizer": ""}
 
     seeds: Seeds = Field(default=[0, 1, 2])
     figure_seeds: Several[Seed] = Field(default=[])  # none: all of `seeds`
@@ -42,7 +44,7 @@ class Parameters(StudyParameters, Recipe):
         self, widths: Iterable[int], sizes: Iterable[int], seeds: Iterable[int] | None = None
     ) -> list[TranslationConfig]:
         """A run for each width, sample size and seed; by default the seeds of the figures."""
-        recipe, widths, sizes = self.model_dump(include=set(RECIPE_KEYS)), list(widths), list(sizes)
+        recipe, widths, sizes = self.layered(), list(widths), list(sizes)
         return [
             TranslationConfig.parse(recipe | {"d_model": width, "n_train": size, "seed": seed})
             for seed in seeds or self.figure_seeds or self.seeds

@@ -103,6 +103,12 @@ def build_model(config: TranslationConfig, vocab_size: int) -> Translator:
         return Translator(vocab_size, **shape)
 
 
+def restore(config: TranslationConfig, weights: dict[str, Tensor]) -> Translator:
+    model = build_model(config, len(weights["embedding.weight"]))
+    model.load_state_dict(weights)
+    return model
+
+
 def build_optimizer(config: TranslationConfig, model: Translator) -> torch.optim.Optimizer:
     return torch.optim.AdamW(
         model.parameters(),

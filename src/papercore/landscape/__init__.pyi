@@ -1,6 +1,6 @@
 from .directions import Plane, principal_plane, random_plane
 from .explorer import Explorer
-from .figures import plot
+from .figures import colour_scale, draw_grid, plot
 from .grid import Grid, TrainingPath
 from .own_model import compute
 
@@ -9,7 +9,9 @@ __all__ = [
     "Grid",
     "Plane",
     "TrainingPath",
+    "colour_scale",
     "compute",
+    "draw_grid",
     "plot",
     "principal_plane",
     "random_plane",

@@ -1,6 +1,6 @@
 """Still pictures of grids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
+from papercore.analysis import layout
+from papercore.analysis.style import CYCLE, theme
 from papercore.errors import UserError, suggest
 from papercore.landscape.grid import Floats, Grid, as_grids
-from papercore.report import layout
-from papercore.report.style import CYCLE, style
 
 MISSING = "#cccccc"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1, 1, 1)))
@@ -33,7 +33,8 @@ def value_range(arrays: Sequence[Floats]) -> tuple[float, float, bool]:
     return (low, high, True) if low < high else (0.0, high, False)
 
 
-def colour_scale(grids: Sequence[Grid]) -> Normalize:
+def colour_scale(grids: Iterable[Grid]) -> Normalize:
+    """One scale for all these grids, logarithmic where their values allow it."""
     low, high, log = value_range([grid.loss for grid in grids])
     return (LogNorm if log else Normalize)(low, high)
 
@@ -105,7 +106,7 @@ def cells(grid: Grid) -> pd.DataFrame:
     return pd.DataFrame(about | {"x": x, "y": y, "loss": grid.loss.ravel(), "acc": accuracy})
 
 
-@style()
+@theme()
 def plot(
     grids: Any,
     kind: str = "contours",
@@ -142,7 +143,7 @@ def plot(
     return figure
 
 
-@style()
+@theme()
 def filmstrip(
     grids: Sequence[Grid], heading: str = "", unit: str = "step", label: str = "Loss"
 ) -> Figure:

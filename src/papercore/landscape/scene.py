@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
+from papercore.analysis.style import CYCLE
 from papercore.data.files import finite
 from papercore.errors import UserError, suggest
 from papercore.landscape.figures import value_range
 from papercore.landscape.grid import PERCENTILES, Floats, Grid
-from papercore.report.style import CYCLE
 
 MAX_VARIANTS, MAX_RADII, MAX_CELLS = 4, 25, 50_000_000
 VIEWS = ["Contours", "Heat map", "Surface"]

@@ -1,14 +1,9 @@
 """The models by name: what each takes, the papers' settings, and roughly what it costs."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from papercore.optimizers.datasets import Kind
-
-if TYPE_CHECKING:
-    from papercore.optimizers.config import OptimizerConfig
-
-_VOCABULARIES = {"ptb": 10_000, "wikitext2": 33_278}
 
 
 @dataclass(frozen=True)
@@ -19,24 +14,6 @@ class Architecture:
     megaflops: float = 0  # these three follow from the settings for a language model
     megaweights: float = 0
     megafloats: float = 0  # the activations of one example
-
-    def flops(self, config: "OptimizerConfig") -> float:
-        """For one image, token or window."""
-        return 1e6 * self.megaflops or 2 * _weights(config)
-
-    def floats(self, config: "OptimizerConfig") -> float:
-        """Held during a training step."""
-        weights = 1e6 * self.megaweights or 2 * _weights(config)
-        per_token = 20 * (config.d_model or 0) + 4 * (config.n_heads or 0) * config.length
-        each = 1e6 * self.megafloats or config.length * (config.n_layers or 1) * per_token
-        return 6 * weights + config.batch_size * each
-
-
-def _weights(config: "OptimizerConfig") -> int:
-    """Those that each token is multiplied by."""
-    d, words = config.d_model or 0, config.vocab_size or _VOCABULARIES.get(config.dataset, 3000)
-    block = 4 * d + 2 * (config.d_mlp or 0) + 2 * config.length
-    return d * ((config.n_layers or 1) * block + min(words, (config.n_train or 10**9) // 3))
 
 
 _RESNET = {"n_outputs": 1000}  # the stock ImageNet head, whatever the classes

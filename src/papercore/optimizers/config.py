@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -12,15 +12,17 @@ from papercore.errors import UserError
 from papercore.optimizers import pretrained
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
 from papercore.optimizers.datasets import DATASETS, Kind, Origin, unpacked
-from papercore.runs.config import RunConfig
+from papercore.optimizers.variants import OPTIMIZERS, label
+from papercore.runs.config import RunConfig, digest
+from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
 
-if TYPE_CHECKING:
-    from torch import nn
-
-OPTIMIZERS = ("sgd", "adam", "normalized_gd", "sign_descent", "rescaled_sign_descent", "signum")
 UPDATE_KEYS = ("optimizer", "lr", "momentum", "beta2", "accumulate_steps", "full_batch")
 _DATASET_BY_SPELLING = {bare(name): name for name in DATASETS}
 _MODEL_BY_SPELLING = {bare(name): name for name in ARCHITECTURES}
+_VOCABULARIES = {"ptb": 10_000, "wikitext2": 33_278}
+_UNITS = {"images": "images", "text": "tokens", "questions": "questions"}
+_PARTS = {"first2000": "the first 1,800 images", "dev": "the dev set, split by article"}
+_METRICS = {"images": (), "text": ("ppl",), "questions": ("f1", "exact_match")}  # and loss, acc
 _SMALL_BATCH = {"images": (128, 100), "text": (64, 100), "questions": (24, 4)}  # and epochs
 
 DatasetName = Annotated[str, one_of(*DATASETS)]
@@ -35,6 +37,9 @@ CountOrZero = Annotated[Whole, Field(ge=0, le=10_000_000)]
 
 class OptimizerConfig(RunConfig):
     runner: ClassVar[str] = "papercore.optimizers.train:train"
+    preparer: ClassVar[str] = "papercore.optimizers.data:prepare"
+    checker: ClassVar[str] = "papercore.optimizers.problem:check_own_code"
+    restorer: ClassVar[str] = "papercore.optimizers.problem:restore"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder", "weights"})
     unmatched: ClassVar[frozenset[str]] = frozenset({"lr", "momentum", "beta2"})
     code_keys: ClassVar[tuple[str, ...]] = ("optimizer",)
@@ -186,6 +191,42 @@ class OptimizerConfig(RunConfig):
             )
         return sizes
 
+    @property
+    def batch(self) -> str:
+        """The examples in one update, in words."""
+        return "full" if self.full_batch else f"{self.batch_size * self.accumulate_steps:,}"
+
+    def label(self) -> str:
+        return label(self.optimizer, self.momentum)
+
+    def title(self) -> str:
+        return f"{DATASETS[self.dataset].title}, {ARCHITECTURES[self.model].title}"
+
+    def sizes(self) -> dict[str, Any]:
+        amount = f"the first {self.n_train:,}" if self.n_train else None if self.part else "all"
+        return {
+            "{}": "the user's files" if self.data_folder else _PARTS.get(self.part or ""),
+            f"{{}} {_UNITS[self.data_kind]}": amount,
+            "at most {} words": self.vocab_size,
+            "d {}": self.d_model,
+            "depth {}": self.n_layers,
+            "dropout {}": self.dropout,
+            "batch {}": self.batch,
+            "{} epochs": self.epochs or None,
+        }
+
+    def columns(self) -> dict[str, Any]:
+        """The runs of one `arm` differ only in their step size and their seed."""
+        arm = digest(self.model_dump(exclude={"lr", "seed"}))[:8]
+        return super().columns() | {"arm": arm, "batch": self.batch, "data_kind": self.data_kind}
+
+    def rows_due(self) -> list[dict[str, Any]]:
+        splits = ("train", "valid", "test") if self.n_test else ("train", "valid")
+        kinds = ("loss", "acc", *_METRICS[self.data_kind])
+        metrics = dict.fromkeys(f"{split}_{kind}" for split in splits for kind in kinds)
+        epochs = [*range(0, self.epochs, self.eval_interval), self.epochs]
+        return [{"epoch": epoch, **metrics} for epoch in epochs]
+
     def slug(self) -> str:
         batch = "full" if self.full_batch else f"b{self.batch_size * self.accumulate_steps}"
         return f"{self.dataset}-{short_name(self.optimizer)}{'_m' * bool(self.momentum)}-{batch}"
@@ -194,32 +235,22 @@ class OptimizerConfig(RunConfig):
         weights = f" {pretrained.identity(self.weights)}" if self.weights else ""
         return self.origin.identity() + weights
 
-    def prepare(self, cache: Path) -> None:
-        from papercore.optimizers.data import load_splits
-
-        if code := self.own_code.get("optimizer"):
-            from papercore.runs import own_optimizer
-
-            own_optimizer.check(code, **self.own_settings)
-        if self.weights:
-            pretrained.require_extra()
-        training = load_splits(self)["train"]
-        if self.weights:
-            pretrained.fetch(self.weights)
-        else:  # a question's windows are counted once it is tokenised
-            self.micro_batches(len(training))
-
     def pass_cost(self) -> float:
         """Rough seconds for a forward pass over the training set."""
         size = self.known_size() or self.n_train or 60_000
+        flops = 1e6 * ARCHITECTURES[self.model].megaflops or 2 * self._weights_per_token()
         calls = size / (self.batch_size * (self.length if self.data_kind == "text" else 1))
-        return size * ARCHITECTURES[self.model].flops(self) / 25e9 + calls * 5e-4
+        return seconds(flops, evaluated=size, passes=calls)
 
     def cost(self) -> float:
         return 0.1 + self._work()
 
     def memory_bytes(self) -> float:
-        return 0.9e9 + 4 * ARCHITECTURES[self.model].floats(self)
+        known = ARCHITECTURES[self.model]
+        weights = 1e6 * known.megaweights or 2 * self._weights_per_token()
+        per_token = 20 * (self.d_model or 0) + 4 * (self.n_heads or 0) * self.length
+        each = 1e6 * known.megafloats or self.length * (self.n_layers or 1) * per_token
+        return WORKER_BYTES + tensor_bytes(weights, self.batch_size * each)
 
     def shortened(self, cost: float, cache: Path) -> tuple["OptimizerConfig", float]:
         optimizer = "adam" if self.optimizer == "adam" else "sgd"  # the others cost about as much
@@ -243,13 +274,11 @@ class OptimizerConfig(RunConfig):
     def metrics_bytes(self) -> float:
         return 700 * (self.epochs / self.eval_interval + 1)
 
-    def restore(self, weights: dict[str, Any]) -> "nn.Module":
-        from papercore.optimizers.problem import build_model
-
-        words = len(weights["readout.weight"]) if self.data_kind == "text" else 0
-        model = build_model(self, words)
-        model.load_state_dict(weights)
-        return model
+    def _weights_per_token(self) -> int:
+        """Those of a language model that each token is multiplied by."""
+        d, words = self.d_model or 0, self.vocab_size or _VOCABULARIES.get(self.dataset, 3000)
+        block = 4 * d + 2 * (self.d_mlp or 0) + 2 * self.length
+        return d * ((self.n_layers or 1) * block + min(words, (self.n_train or 10**9) // 3))
 
     def _work(self) -> float:
         return (3 * self.epochs + 1.1 * (self.epochs / self.eval_interval + 1)) * self.pass_cost()

@@ -1,13 +1,14 @@
 """A run's examples, read once for each process. Nothing here imports torch."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from papercore.errors import UserError
-from papercore.optimizers import images, squad, text
+from papercore.optimizers import images, pretrained, squad, text
 from papercore.optimizers.config import OptimizerConfig
 from papercore.optimizers.datasets import DATASETS, Origin
 
@@ -24,6 +25,16 @@ def load_splits(config: OptimizerConfig) -> dict[str, Any]:
                 f"{len(whole[split]):,} to take; ask for at least {least}, and no more than that"
             )
     return {split: whole[split][:count] for split, count in counts.items() if count != 0}
+
+
+def prepare(config: OptimizerConfig, _cache: Path) -> None:
+    if config.weights:
+        pretrained.require_extra()
+    training = load_splits(config)["train"]
+    if config.weights:
+        pretrained.fetch(config.weights)
+    else:  # a question's windows are counted once it is tokenised
+        config.micro_batches(len(training))
 
 
 def vocabulary(config: OptimizerConfig) -> list[str]:

@@ -1,13 +1,11 @@
 """What the notebooks show before any training."""
 
-import torch
 from IPython.display import Image
 from matplotlib.figure import Figure
 
+from papercore.analysis.plots import picture
 from papercore.optimizers.config import OptimizerConfig
 from papercore.optimizers.data import load_splits, vocabulary
-from papercore.optimizers.methods import NormalizedGD, SignDescent
-from papercore.report.exhibits import picture
 
 
 def show_inputs(count: int = 10) -> Image:
@@ -21,13 +19,3 @@ def show_inputs(count: int = 10) -> Image:
         axes.imshow(pixels[0], cmap="gray_r")
         axes.set_axis_off()
     return picture(figure, "Handwritten digits of 8 by 8 pixels")
-
-
-def show_first_steps(gradient: list[float]) -> None:
-    """Print each optimiser's first move for one gradient, with a step size of 1."""
-    kinds = {"SGD": torch.optim.SGD, "Adam": torch.optim.Adam}
-    for name, kind in (kinds | {"normalised GD": NormalizedGD, "sign": SignDescent}).items():
-        x = torch.zeros(len(gradient), requires_grad=True)
-        x.grad = torch.tensor(gradient, dtype=x.dtype)
-        kind([x], lr=1.0).step()
-        print(f"{name:14}", *(f"{move:9.4f}" for move in x.tolist()))

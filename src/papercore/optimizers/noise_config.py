@@ -1,9 +1,9 @@
 """A run that measures gradient noise."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -11,10 +11,6 @@ from papercore.data.settings import Settings, one_of
 from papercore.errors import UserError
 from papercore.optimizers.config import UPDATE_KEYS, CountOrZero, OptimizerConfig
 from papercore.runs.config import Measurement, RunConfig
-from papercore.runs.store import Store
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MIN_NOISE_SAMPLES = 10  # for a tail index
 
@@ -30,6 +26,7 @@ class NoiseConfig(Measurement):
     """
 
     runner: ClassVar[str] = "papercore.optimizers.noise:measure"
+    collector: ClassVar[str] = "papercore.compat.optimizers.noise_rows:collect"
 
     study: Annotated[str, one_of("optimizers")] = "optimizers"
     kind: Annotated[str, one_of("noise")] = "noise"
@@ -78,19 +75,14 @@ class NoiseConfig(Measurement):
         probe = NoiseConfig(parent=self.parent.shortened(cost, cache)[0])
         return probe, self.parent.pass_cost() / probe.parent.pass_cost()
 
-    @classmethod
-    def collect(cls, store: Store, configs: Sequence[Any]) -> "pd.DataFrame":
-        """A row for each minibatch, with the settings of the model that was measured."""
-        import pandas as pd
+    def sizes(self) -> dict[str, Any]:
+        return super().sizes() | {"{} epochs": None}
 
-        frames = [
-            pd.DataFrame(folder.metrics(), columns=["squared_norm"], dtype=float)
-            .reindex(None if folder.status() == "done" else [0])
-            .assign(run=config.id, epoch=config.epoch, **config.parent.model_dump())
-            for config in configs
-            if (folder := store.folder(config)).is_finished()
-        ]
-        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"run": []})
+    def rows_due(self) -> list[dict[str, Any]]:
+        return [{"squared_norm": None}]
+
+    def frame_rows(self, rows: list[dict[str, Any]], facts: dict[str, Any]) -> list[dict[str, Any]]:
+        return [{"squared_norm": row["squared_norm"]} for row in rows]
 
 
 def checkpoints_of(epochs: int) -> list[int]:

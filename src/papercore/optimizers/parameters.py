@@ -1,17 +1,16 @@
 """The parameters of the optimiser notebooks, and the runs that they stand for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field, PrivateAttr
+from pydantic import Field, PrivateAttr
 
-from papercore.data.own_code import require_distinct_names
+from papercore.data.own_code import is_own, require_distinct_names, short_name
 from papercore.data.settings import Settings, Several, Whole, one_of
 from papercore.errors import UserError
-from papercore.optimizers import w21
+from papercore.optimizers import chen2021
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
 from papercore.optimizers.config import (
-    OPTIMIZERS,
     AnyOptimizer,
     CountOrZero,
     DatasetName,
@@ -20,7 +19,8 @@ from papercore.optimizers.config import (
 )
 from papercore.optimizers.datasets import DATASETS
 from papercore.optimizers.noise_config import MIN_NOISE_SAMPLES, NoiseConfig
-from papercore.report.parameters import Seeds, StudyParameters, optional_keys
+from papercore.optimizers.variants import OPTIMIZERS
+from papercore.runs.parameters import Layer, Seeds, StudyParameters, entry_of, optional_keys
 
 MOMENTUM = 0.9
 USUAL_RATES = [1e-4, 3.2e-4, 1e-3, 3.2e-3, 1e-2, 3.2e-2, 1e-1]
@@ -30,6 +30,10 @@ RECIPE_KEYS = tuple(
 BASELINES = ("sgd", "sgd+m", "adam", "adam+m")
 STAGE_METHODS = {"small": BASELINES, "sweep": ("sgd", "adam+m")}
 STAGES = ("small", "sweep", "full", "no-dropout")
+STAGE_SETTINGS: dict[str, dict[str, Any]] = {
+    "full": {"full_batch": True},
+    "no-dropout": {"full_batch": True, "dropout": 0.0, "attention_dropout": 0.0},
+}
 FAMILIES = (
     *("small-batch", "step-size", "held-out", "batch-sweep", "loss-by-batch"),
     *("full-batch", "full-step-size", "sign", "no-dropout"),
@@ -59,33 +63,27 @@ class _Variant(Settings):
     rates: Annotated[Several[Rate], Field(min_length=1)] = Field(default=USUAL_RATES)
 
 
-def _entry(schema: type[Settings]) -> AfterValidator:
-    return AfterValidator(lambda values: schema.parse(values).model_dump(include=set(values)))
-
-
 class _Parameters(StudyParameters, Recipe):
     study: ClassVar[str] = "optimizers"
+    recipe_keys: ClassVar[tuple[str, ...]] = RECIPE_KEYS
+    unused: ClassVar[dict[str, str]] = {"dataset": "problems", "seed": "seeds"}
 
     seeds: Seeds = Field(default=[0, 1, 2, 3, 4])
     problems: Annotated[Several[DatasetName], Field(min_length=1)] = Field(default=["mnist"])
-    by_problem: Several[Annotated[dict[str, Any], _entry(_ProblemRecipe)]] = Field(default=[])
+    by_problem: Several[Annotated[dict[str, Any], entry_of(_ProblemRecipe)]] = Field(default=[])
 
     @property
     def text_problems(self) -> list[str]:
         return [name for name in self.problems if DATASETS[name].kind != "images"]
 
-    def _config(self, problem: str, *layers: Mapping[str, Any], **fixed: Any) -> OptimizerConfig:
-        """From weakest to strongest: the recipe, `layers`, what the user changed, and `fixed`."""
-        recipe = self.model_dump(include=set(RECIPE_KEYS))
-        own = {key: value for layer in layers for key, value in layer.items() if key in recipe}
-        changed = {key: recipe[key] for key in self.changed if key in recipe}
-        model = (recipe | own | changed)["model"] or DATASETS[problem].model
-        foreign = set(MODEL_KEYS) - set(ARCHITECTURES[model].settings)  # meant for another problem
-        recipe, changed, fixed = (
-            {key: value for key, value in layer.items() if key not in foreign}
-            for layer in (recipe, changed, fixed)
-        )
-        return OptimizerConfig.parse(recipe | own | changed | fixed | {"dataset": problem}, problem)
+    def _config(self, problem: str, *layers: Layer, **fixed: Any) -> OptimizerConfig:
+        """`layers` are the problem's exceptions to the recipe. `fixed` has the last word."""
+        exceptions = [{k: v for k, v in layer.items() if k in RECIPE_KEYS} for layer in layers]
+        settings = self.layered(exceptions, [fixed])
+        model = ARCHITECTURES[settings["model"] or DATASETS[problem].model]
+        foreign = set(MODEL_KEYS).difference(model.settings, *exceptions)  # meant for another model
+        settings = {key: value for key, value in settings.items() if key not in foreign}
+        return OptimizerConfig.parse(settings | {"dataset": problem}, problem)
 
     def _own(self, problem: str) -> list[dict[str, Any]]:
         return [entry for entry in self.by_problem if entry["problem"] == problem]
@@ -93,6 +91,8 @@ class _Parameters(StudyParameters, Recipe):
 
 class NoiseParameters(_Parameters):
     """Figures show the first of `seeds`. The verdict uses them all."""
+
+    unused: ClassVar[dict[str, str]] = _Parameters.unused | {"epochs": "noise_epochs"}
 
     noise_epochs: Annotated[Several[CountOrZero], Field(min_length=1)] = Field(default=[0])
     bins: Annotated[Whole, Field(ge=2, le=1000)] = 50
@@ -124,8 +124,15 @@ class Parameters(_Parameters):
     A problem with no entry in `stages` has those of the 2021 study.
     """
 
-    stages: Several[Annotated[dict[str, Any], _entry(_Stage)]] = Field(default=[])
-    variants: Several[Annotated[dict[str, Any], _entry(_Variant)]] = Field(default=[])
+    unused: ClassVar[dict[str, str]] = _Parameters.unused | {
+        "lr": "rates`, each method's grid of step sizes, in `by_problem` or `stages",
+        "optimizer": "methods` or `variants",
+        "momentum": "methods",
+        "full_batch": "stages",
+    }
+
+    stages: Several[Annotated[dict[str, Any], entry_of(_Stage)]] = Field(default=[])
+    variants: Several[Annotated[dict[str, Any], entry_of(_Variant)]] = Field(default=[])
     families: Several[Annotated[str, one_of(*FAMILIES)]] = Field(default=list(FAMILIES))
     methods: Several[Method] = Field(default=[])  # none: all
     x_axis: Annotated[str, one_of("epoch", "step", "seconds")] = "epoch"
@@ -142,6 +149,10 @@ class Parameters(_Parameters):
         if len(set(names)) < len(names):
             raise UserError("`variants` has an optimiser twice; list all its `rates` in one entry")
         return {v["optimizer"]: sorted(v.get("rates") or USUAL_RATES) for v in self.variants}
+
+    def ideas(self) -> dict[str, str]:
+        """The user's own optimisers, by the names that figures give them."""
+        return {short_name(method): method for method in self.own_grids if is_own(method)}
 
     def runs(
         self,
@@ -182,12 +193,12 @@ class Parameters(_Parameters):
 
     def _stages(self, problem: str) -> list[dict[str, Any]]:
         stages = [stage for stage in self.stages if stage["problem"] == problem]
-        if not stages and problem not in w21.STAGES:
+        if not stages and problem not in chen2021.STAGES:
             raise UserError(f"`stages` has no entry for {problem}, nor has the paper; add one")
         for name in set(STAGES) - {"sweep"}:
             if sum(stage["stage"] == name for stage in stages) > 1:
                 raise UserError(f"`stages`: {problem} has the stage `{name}` twice; keep one")
-        return stages or w21.STAGES[problem]
+        return stages or chen2021.STAGES[problem]
 
     def _grids(self, problem: str, stage: dict[str, Any]) -> dict[str, list[float]]:
         layers = self._layers(problem, stage)
@@ -203,21 +214,17 @@ class Parameters(_Parameters):
     ) -> list[OptimizerConfig]:
         key = (problem, repr(stage), method)
         if key not in self._made:  # several figures show each grid
+            fixed = STAGE_SETTINGS.get(stage["stage"], {}) | {
+                "optimizer": method.removesuffix("+m"),
+                "momentum": MOMENTUM if method.endswith("+m") else 0.0,
+            }
+            layers = self._layers(problem, stage)
             self._made[key] = [
-                self._run(problem, stage, method, lr, seed) for lr in rates for seed in self.seeds
+                self._config(problem, *layers, **fixed, lr=lr, seed=seed)
+                for lr in rates
+                for seed in self.seeds
             ]
         return self._made[key]
-
-    def _run(
-        self, problem: str, stage: dict[str, Any], method: str, lr: float, seed: int
-    ) -> OptimizerConfig:
-        optimizer, with_momentum = method.removesuffix("+m"), method.endswith("+m")
-        fixed = {"optimizer": optimizer, "momentum": MOMENTUM * with_momentum, "lr": lr}
-        if stage["stage"] in ("full", "no-dropout"):
-            fixed["full_batch"] = True
-        if stage["stage"] == "no-dropout":
-            fixed |= {"dropout": 0.0, "attention_dropout": 0.0}
-        return self._config(problem, *self._layers(problem, stage), **fixed, seed=seed)
 
     def _layers(self, problem: str, stage: dict[str, Any]) -> list[dict[str, Any]]:
         """`by_problem` yields to the user's own stage, but not to the paper's."""

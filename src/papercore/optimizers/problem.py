@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +16,7 @@ from papercore.optimizers.language import SmallTransformer, TransformerXL
 from papercore.optimizers.spans import SpanModel, Windows
 from papercore.optimizers.vision import LeNet5, ResNet
 from papercore.runs import own_optimizer
-from papercore.runs.run import seeded
+from papercore.runs.run import seed_draws, seeded
 
 CPU_IMAGES, GPU_IMAGES = 256, 4096  # evaluated at once
 METHODS = {
@@ -55,7 +54,7 @@ class Problem:
         if not self.model.training:
             self.model.train()
         if config.dropout or config.attention_dropout:
-            _seed_dropout(self.device, config.seed, *draw, index)
+            seed_draws(self.device, config.seed, *draw, index)
         batch = self.training.get(index, (config.seed, *draw) if config.shuffle else None)
         self.model.backward(self._features(batch, index, config.mem_len), batch.targets, weight)
 
@@ -100,12 +99,6 @@ class Problem:
         return Stream(rows, min(config.batch_size, fitting), self.device)
 
 
-def _seed_dropout(device: torch.device, *path: int) -> None:
-    seed = int(np.random.SeedSequence(path).generate_state(1, np.uint64)[0])
-    seeder = torch.cuda if device.type == "cuda" else torch.default_generator
-    seeder.manual_seed(seed)
-
-
 def build_model(config: OptimizerConfig, words: int = 0) -> Classifier:
     keys = {"d_model", "d_mlp", "d_head", "n_layers", "n_heads", "dropout", "attention_dropout"}
     shape = config.model_dump(include=keys, exclude_none=True)
@@ -119,6 +112,17 @@ def build_model(config: OptimizerConfig, words: int = 0) -> Classifier:
         if config.n_outputs:
             return ResNet(config.model, channels, config.n_outputs)
         return LeNet5(channels, DATASETS[config.dataset].classes)
+
+
+def restore(config: OptimizerConfig, weights: dict[str, Any]) -> Classifier:
+    words = len(weights["readout.weight"]) if config.data_kind == "text" else 0
+    model = build_model(config, words)
+    model.load_state_dict(weights)
+    return model
+
+
+def check_own_code(config: OptimizerConfig) -> None:
+    own_optimizer.check(config.own_code["optimizer"], **config.own_settings)
 
 
 def build_optimizer(config: OptimizerConfig, model: Classifier) -> torch.optim.Optimizer:

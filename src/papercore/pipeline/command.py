@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from papercore.data.files import require_writable
+from papercore.pipeline import freshness, shipped
 from papercore.pipeline.planning import Plan
+from papercore.pipeline.report.results import Results, spread_of
 from papercore.pipeline.session import NO_TRAIN, WITH_EXPORT
-from papercore.report.results import Results, spread_of
 from papercore.runs.dispatch import Dispatch
-from papercore.runs.export import export
+from papercore.runs.export import StoreWithExport, export
 from papercore.runs.imported import ImportedStore
 from papercore.runs.progress import counted, say
-from papercore.runs.store import distinct
+from papercore.runs.store import Store, distinct
 
 MAX_KERNELS = 2
 MAX_LISTED = 40
@@ -36,19 +37,22 @@ def run_notebooks(
     train: bool = True,
     dispatch: Dispatch | None = None,
     with_export: bool = False,
+    reuse_export: bool = False,
+    force: bool = False,
 ) -> Result:
     dispatch = dispatch or Dispatch()
     for plan in plans:
         plan.session.require_writable()
-        if not train:
+        if reuse_export or not train:
             plan.session.read_export()
     # The explorer comes last, so the export that it reads stands in only when it runs alone.
     store, device = plans[0].session.store, plans[0].session.values["device"]
     configs = [config for plan in plans for config in plan.configs]
     if isinstance(store, ImportedStore):
         train = False
+    own, wanted = Store(store.outputs), shipped.to_train(store, configs)
     if train and not dispatch.sees_the_end:
-        dispatch.train(store, configs, device)
+        dispatch.train(own, wanted, device)
         return Result("Once the jobs have ended, `papercore run` draws the figures.", [])
     waiting = [(plan, {config.id for config in plan.configs}) for plan in plans]
     started: list[tuple[Plan, Future[str | None]]] = []
@@ -59,10 +63,10 @@ def run_notebooks(
         for plan, ids in list(waiting):
             if ids.isdisjoint(unfinished):
                 waiting.remove((plan, ids))
-                started.append((plan, kernels.submit(_execute, plan, train, abort)))
+                started.append((plan, kernels.submit(_execute, plan, force, abort)))
 
     try:
-        failed_runs = dispatch.train(store, configs, device, start_those_ready) if train else []
+        failed_runs = dispatch.train(own, wanted, device, start_those_ready) if train else []
         start_those_ready(set())
         problems = [(plan, future.result()) for plan, future in started]
     finally:
@@ -76,20 +80,30 @@ def run_notebooks(
     summary = _summary(finished, missing)
     if isinstance(store, ImportedStore) and len(missing) == len(distinct(configs)):
         summary += f"\n{store.hint(configs)}"
+    if missing and (hint := shipped.how_to_get(store, plans[0].session.profile)):
+        summary += f"\n{hint}"
     return Result(summary, failures)
 
 
-def _execute(plan: Plan, trained: bool, abort: threading.Event) -> str | None:
+def _execute(plan: Plan, force: bool, abort: threading.Event) -> str | None:
     """Run the notebook in a process of its own. Returns what went wrong, if anything."""
     session, name = plan.session, plan.notebook.name
+    if not force and freshness.is_fresh(plan):
+        say(f"{name} is up to date.")
+        return None
+    inputs = freshness.inputs_of(plan)
     require_writable(session.folder / "notebooks")
     target = session.folder / "notebooks" / f"{name}.ipynb"
     log = target.with_suffix(".log")
     figures = [figure for figure in session.values["figures"] if session.offers(figure)]
     # The folder goes by the environment, so that an executed notebook names no local path.
-    parameters = session.values | {"figures": figures, "outputs": None}
+    parameters = {key: session.values[key] for key in plan.injected if key != "outputs"}
+    parameters |= {"figures": figures} if "figures" in parameters else {}
+    parameters |= (
+        {"outputs": None} if plan.notebook.defaults.get("outputs", ...) not in (None, ...) else {}
+    )
     environment = {
-        NO_TRAIN: "1" if trained else WITH_EXPORT,
+        NO_TRAIN: WITH_EXPORT if isinstance(session.store, StoreWithExport) else "1",
         "PAPERCORE_OUTPUTS": str(session.store.outputs),
     }
     command = [sys.executable, "-P", "-m", "papercore.pipeline.kernel", plan.notebook.path, target]
@@ -112,13 +126,14 @@ def _execute(plan: Plan, trained: bool, abort: threading.Event) -> str | None:
             pass
     if process.returncode == 0:
         log.unlink(missing_ok=True)
+        freshness.stamp(plan, inputs)
         return None
     reason = (log.read_text(errors="replace").strip() or "it was killed").splitlines()[-1]
     return f"{name} failed: {reason}\n  log: {log}"
 
 
 def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
-    from papercore.report.pages import write_index
+    from papercore.pipeline.report.pages import write_index
 
     lines = []
     if missing:

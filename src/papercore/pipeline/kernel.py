@@ -19,8 +19,9 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
-from papercore.data.files import write_text
-from papercore.report.pages import write_notebook
+from papercore.data.files import read_json, write_text
+from papercore.errors import UserError
+from papercore.pipeline.report.pages import write_notebook
 
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -62,9 +63,18 @@ def execute(source: Path, target: Path, parameters: dict[str, Any]) -> str | Non
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
         output.get("data", {}).pop(WIDGET_VIEW, None)  # without its kernel it shows an error
     notebook.metadata.papermill.update(input_path=source.name, output_path=target.name)
-    write_text(target, nbformat.writes(notebook))
-    write_notebook(target)
+    if not (parameters.get("figures") and _is_whole(target)):
+        write_text(target, nbformat.writes(notebook))
+        write_notebook(target)
     return problem
+
+
+def _is_whole(executed: Path) -> bool:
+    """An execution of all figures is worth more than one of a few, so it is kept."""
+    try:
+        return not read_json(executed)["metadata"]["papermill"]["parameters"].get("figures")
+    except (OSError, LookupError, UserError):
+        return False
 
 
 def _exit_with_parent() -> None:

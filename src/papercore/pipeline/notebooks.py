@@ -1,4 +1,4 @@
-"""The source notebooks and their parameter files."""
+"""The source notebooks."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,22 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from papercore.data.files import read_json
-from papercore.data.folders import PACKAGE, project
-from papercore.data.settings import bare, read_settings
+from papercore.data.settings import bare
 from papercore.errors import UserError, suggest
-
-
-def project_root() -> Path:
-    """The folder that holds notebooks/ and params/."""
-    return project() or PACKAGE
-
-
-def find_profile(name: str) -> str:
-    known = sorted(f.name for f in (project_root() / "params").glob("[!.]*") if f.is_dir())
-    for profile in known:
-        if bare(profile) == bare(name):
-            return profile
-    raise UserError(f"`profile`: {name!r} is unknown; {suggest(name, known)}")
+from papercore.pipeline import profiles
+from papercore.pipeline.given import INJECTED
+from papercore.pipeline.profiles import project_root
 
 
 @dataclass(frozen=True)
@@ -30,7 +19,8 @@ class Notebook:
 
     @staticmethod
     def all() -> list["Notebook"]:
-        return [Notebook(p) for p in sorted((project_root() / "notebooks").glob("[0-9]*.ipynb"))]
+        paths = (project_root() / "notebooks").glob("[0-9]*.ipynb")
+        return [Notebook(path) for path in sorted(paths, key=lambda path: path.stem)]
 
     @staticmethod
     def find(name: str) -> "Notebook":
@@ -50,13 +40,16 @@ class Notebook:
     def name(self) -> str:
         return self.path.stem
 
-    def run_cell(self, tag: str, namespace: dict[str, Any]) -> None:
-        """Execute the cell with this tag, here and without a kernel."""
+    def source_of(self, tag: str) -> str:
         cells = [c for c in read_json(self.path)["cells"] if tag in c["metadata"].get("tags", [])]
         if len(cells) != 1:
             raise UserError(f"{self.path} has {len(cells)} cells tagged `{tag}`; tag exactly one")
+        return "".join(cells[0]["source"])
+
+    def run_cell(self, tag: str, namespace: dict[str, Any]) -> None:
+        """Execute the cell with this tag, here and without a kernel."""
         try:
-            exec(compile("".join(cells[0]["source"]), f"<{tag} cell>", "exec"), namespace)
+            exec(compile(self.source_of(tag), f"<{tag} cell>", "exec"), namespace)
         except UserError:
             raise
         except Exception as error:
@@ -71,17 +64,18 @@ class Notebook:
         return {name: value for name, value in namespace.items() if not name.startswith("_")}
 
     def parameter_file(self, profile: str) -> Path:
-        return project_root() / "params" / profile / f"{self.name}.yaml"
+        return profiles.parameter_file(self.name, profile)
 
-    def parameters(self, profile: str) -> dict[str, Any]:
-        """A profile's values. What its file leaves out has the notebook's default."""
-        settings = read_settings(self.parameter_file(profile))
-        self.require_known(settings, source=str(self.parameter_file(profile)))
-        return self.defaults | settings | {"profile": profile}
+    def for_profile(self, profile: str) -> dict[str, Any]:
+        """What to pass it. The first release's notebooks load no profile, and get its values."""
+        values: dict[str, Any] = {}
+        if "train" not in self.defaults:
+            for settings in profiles.read_profile(self.name, profile).values():
+                values |= settings
+        return values | {"profile": profile}
 
-    def require_known(self, names: Any, source: str) -> None:
-        for name in names:
-            if name not in self.defaults:
-                raise UserError(
-                    f"{source}: unknown parameter `{name}`; {suggest(name, self.defaults)}"
-                )
+    def namespace(self, injected: dict[str, Any]) -> dict[str, Any]:
+        """A kernel's globals, as they are once papermill has injected these parameters."""
+        names = "".join(f"{name} = ...\n" for name in injected)
+        history = [self.source_of("parameters"), INJECTED + names]
+        return self.defaults | injected | {"In": history}

@@ -39,7 +39,7 @@ def origin(store: Store, configs: Sequence[RunConfig]) -> dict[str, dict[str, li
     return {name: {key: sorted(v) for key, v in section.items()} for name, section in found.items()}
 
 
-def settings_of(configs: Sequence[RunConfig]) -> "pd.DataFrame":
+def settings_of(store: Store, configs: Sequence[RunConfig]) -> "pd.DataFrame":
     """A row for each run. A measurement's has its parent's settings too."""
     import pandas as pd
 
@@ -47,7 +47,7 @@ def settings_of(configs: Sequence[RunConfig]) -> "pd.DataFrame":
     for config in configs:
         own = config.model_dump(exclude_none=True)
         settings = own.pop("parent", {}) | own
-        rows.append({"run": config.id} | portable(settings))
+        rows.append({"run": store.folder(config).path.name} | portable(settings))
     return pd.DataFrame(rows, dtype=object)
 
 

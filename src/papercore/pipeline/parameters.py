@@ -1,14 +1,19 @@
-"""The parameters that every notebook has, and where a set of parameters writes its results."""
+"""A notebook's parameters: the profile's values, what was given on top, and what that changes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from papercore.data.settings import Settings, Several, one_of
+from papercore.data.settings import Settings, Several, Whole, one_of
+from papercore.errors import UserError, suggest
+from papercore.pipeline.given import Given
+from papercore.pipeline.profiles import DEFAULT, find_profile, read_profile
 from papercore.runs.config import digest
 from papercore.runs.devices import parse_device
+from papercore.runs.parameters import StudyParameters
 
 
 def _figure_id(name: object) -> str:
@@ -21,26 +26,78 @@ class Common(Settings):
 
     profile: str = "quick"
     figures: Several[Annotated[str, BeforeValidator(_figure_id)]] = Field(default_factory=list)
+    train: bool | None = None  # none: only what the shipped export lacks
+    jobs: Annotated[Whole, Field(ge=1, le=1024)] | None = None
     outputs: Annotated[str, BeforeValidator(str)] | None = None
     device: Annotated[str, BeforeValidator(parse_device)] = "auto"
     source: Annotated[str, one_of("ours", "imported")] = "ours"
 
 
-def check(values: Mapping[str, Any], schema: type[Settings], source: str) -> dict[str, Any]:
-    """`values` in their declared types. A parameter that a user added passes as it is."""
+@dataclass(frozen=True)
+class Names:
+    """What a notebook can be given, and for some other names, what to set instead."""
+
+    known: list[str]
+    instead: Mapping[str, str]
+
+    @staticmethod
+    def of(schema: type[StudyParameters], unused: Collection[str]) -> "Names":
+        left_out = {*schema.unused, *unused, "changed", "replaced"}
+        fields = Common.model_fields | schema.model_fields
+        return Names([name for name in fields if name not in left_out], schema.unused)
+
+    def require(self, names: Iterable[str], source: str) -> None:
+        for name in (name for name in names if name not in self.known):
+            hint = f"set `{self.instead[name]}`" if self.instead.get(name) else None
+            raise UserError(
+                f"{source}: unknown parameter `{name}`; {hint or suggest(name, self.known)}"
+            )
+
+
+@dataclass(frozen=True)
+class Resolved:
+    names: Names
+    values: dict[str, Any]  # every parameter, in its declared type
+    changed: dict[str, Any]  # those that differ from the profile's
+    parameters: StudyParameters
+
+
+def resolve(notebook: str, given: Given, schema: type[StudyParameters], names: Names) -> Resolved:
+    """The profile's file is the only baseline. A value of `...` leaves a parameter at it."""
+    explicit = {name: value for name, value in given.values.items() if value is not ...}
+    explicit.pop("base", None)  # `papermill -f` passes on the whole of a profile's file
+    profile = find_profile(str(explicit.get("profile") or DEFAULT))
+    baseline: dict[str, Any] = {}
+    if given.released:  # such a cell may declare parameters of the user's own
+        names = Names(list(dict.fromkeys([*given.in_cell, *names.known])), names.instead)
+        baseline = {n: v for n, v in given.in_cell.items() if not _is_field(n, schema)}
+    for file, settings in read_profile(notebook, profile).items():
+        names.require(settings, str(file))
+        baseline = _typed(baseline | settings, schema, str(file))
+    names.require((name for name in given.values if name != "base"), notebook)
+    values = _typed(baseline | explicit | {"profile": profile}, schema, notebook)
+    changed = {
+        name: value
+        for name, value in sorted(values.items())
+        if name not in Common.model_fields and baseline[name] not in (value, ...)
+    }
+    own = {name: value for name, value in values.items() if name in schema.model_fields}
+    history = {"changed": list(changed), "replaced": {name: baseline[name] for name in changed}}
+    values = {name: value for name, value in values.items() if name in names.known}
+    return Resolved(names, values, changed, schema.parse(own | history))
+
+
+def _is_field(name: str, schema: type[StudyParameters]) -> bool:
+    return name in Common.model_fields or name in schema.model_fields
+
+
+def _typed(values: Mapping[str, Any], schema: type[Settings], source: str) -> dict[str, Any]:
+    """`values` in their declared types, with the defaults of those that it lacks."""
     checked = dict(values)
     for model in (Common, schema):
         known = {name: value for name, value in values.items() if name in model.model_fields}
-        checked |= model.parse(known, source).model_dump(include=set(known))
+        checked |= model.parse(known, source).model_dump()
     return checked
-
-
-def differences(values: Mapping[str, Any], baseline: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in sorted(values.items())
-        if name not in Common.model_fields and value != baseline[name]
-    }
 
 
 def results_name(profile: str, changed: Mapping[str, Any]) -> str:

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from papercore.data.settings import parse_value
-from papercore.errors import UserError, suggest
-from papercore.pipeline.notebooks import Notebook, find_profile
+from papercore.errors import UserError
+from papercore.pipeline.notebooks import Notebook
+from papercore.pipeline.parameters import Names
+from papercore.pipeline.profiles import find_profile, read_profile
 from papercore.pipeline.session import Needs, Session, require_figures, runs_of
 from papercore.runs.config import RunConfig
 
+FLAGS = {"profile": "--profile {}", "jobs": "--jobs {}", "train": "--no-train or --reuse-export"}
 EXCEPTIONS = ("by_task", "by_problem", "stages")
 
 
@@ -20,18 +23,19 @@ class Plan:
     notebook: Notebook
     session: Session
     needs: Needs
+    injected: dict[str, Any]  # what papermill is to pass on
 
     @cached_property
     def configs(self) -> list[RunConfig]:
         return runs_of(self.needs)
 
 
-def plan(notebook: Notebook, values: dict[str, Any]) -> Plan:
-    namespace = dict(values)
+def plan(notebook: Notebook, injected: dict[str, Any]) -> Plan:
+    namespace = notebook.namespace(injected)
     notebook.run_cell("plan", namespace)
     if not {"session", "needs"} <= set(namespace):
         raise UserError(f"{notebook.path}: the `plan` cell must define `session` and `needs`")
-    return Plan(notebook, namespace["session"], namespace["needs"])
+    return Plan(notebook, namespace["session"], namespace["needs"], injected)
 
 
 def plan_notebooks(
@@ -44,14 +48,22 @@ def plan_notebooks(
     outputs: Path | None = None,
     source: str | None = None,
 ) -> list[Plan]:
-    """A plan for each named notebook (all, if none is) that has something to make."""
+    """A plan for each named notebook that has something to make. With no name: for each
+    notebook that the profile has a file for, so a reader's copy of one is passed over."""
     profile = find_profile(profile)
-    notebooks = [n for n in Notebook.all() if not names or n in map(Notebook.find, names)]
+    named = [Notebook.find(name) for name in names]
+    notebooks = [
+        notebook
+        for notebook in Notebook.all()
+        if (notebook in named if named else notebook.parameter_file(profile).is_file())
+    ]
+    for notebook in named:
+        read_profile(notebook.name, profile)  # says what is missing
     flags = {"figures": ",".join(figures), "device": device, "outputs": outputs, "source": source}
-    changes = _parse_sets(sets, notebooks)
+    changes = _parse_sets(sets, notebooks, profile)
     given = {key: value for key, value in flags.items() if value}
     changes = {n: {k: v for k, v in own.items() if k not in given} for n, own in changes.items()}
-    plans = [_plan_with(n, n.parameters(profile) | given, changes[n]) for n in notebooks]
+    plans = [_plan_with(n, n.for_profile(profile) | given, changes[n]) for n in notebooks]
     sessions = [each.session for each in plans]
     require_figures({name for s in sessions for name in s.values["figures"]}, sessions)
     if not any(each.needs for each in plans):
@@ -66,36 +78,47 @@ def _plan_with(notebook: Notebook, values: dict[str, Any], changes: dict[str, An
     """A value that is asked for beats a task's exception, even if it is the profile's own."""
     first = plan(notebook, values | changes)
     same = {k for k, v in changes.items() if v is not None and k not in first.session.changed}
+    own = first.session.values
     without = {
-        name: [{k: v for k, v in entry.items() if k not in same} for entry in values[name]]
+        name: [{k: v for k, v in entry.items() if k not in same} for entry in own[name]]
         for name in EXCEPTIONS
-        if name not in changes and any(same & set(entry) for entry in values.get(name) or [])
+        if name not in changes and any(same & set(entry) for entry in own.get(name) or [])
     }
     second = plan(notebook, values | without | changes) if without else first
     return first if second is first or second.configs == first.configs else second
 
 
-def _parse_sets(sets: Sequence[str], notebooks: list[Notebook]) -> dict[Notebook, dict[str, Any]]:
+def names_of(notebook: Notebook, profile: str) -> Names:
+    """What it can be given. Only its session knows, so it is planned with nothing selected."""
+    if "train" not in notebook.defaults:
+        return Names(list(notebook.defaults), {})
+    return plan(notebook, {"profile": profile, "figures": ["-"]}).session.names
+
+
+def _parse_sets(
+    sets: Sequence[str], notebooks: list[Notebook], profile: str
+) -> dict[Notebook, dict[str, Any]]:
     """Each notebook's share of `key=value` and `NOTEBOOK.key=value`."""
     changes: dict[Notebook, dict[str, Any]] = {notebook: {} for notebook in notebooks}
+    names = {notebook: names_of(notebook, profile) for notebook in notebooks if sets}
     seen = set()
     for text in sets:
         target, equals, value = text.partition("=")
         name, _, key = target.strip().lower().rpartition(".")
         if not (equals and key and value.strip()):
             raise UserError(f"--set {text}: write it as key=value, such as --set epochs=10")
-        if key == "profile":
-            raise UserError(f"--set {text}: use --profile {value}")
+        if key in FLAGS:
+            raise UserError(f"--set {text}: use {FLAGS[key].format(value)}")
         if (name, key) in seen:
             raise UserError(f"--set: `{key}` is given twice; keep one")
         seen.add((name, key))
         candidates = [Notebook.find(name)] if name else notebooks
         if not set(candidates) <= set(notebooks):
             raise UserError(f"--set {text}: {candidates[0].name} is not being run; name it too")
-        having = [notebook for notebook in candidates if key in notebook.defaults]
-        if not having:
-            known = dict.fromkeys(k for notebook in candidates for k in notebook.defaults)
-            raise UserError(f"--set: unknown parameter `{key}`; {suggest(key, known)}")
+        having = [notebook for notebook in candidates if key in names[notebook].known]
+        known = dict.fromkeys(k for notebook in candidates for k in names[notebook].known)
+        instead = {k: v for notebook in candidates for k, v in names[notebook].instead.items()}
+        Names(list(known), instead).require([key], "--set")
         parsed = None if value.strip() == "None" else parse_value(value, source=f"--set {key}")
         for notebook in having:
             if name or key not in changes[notebook]:  # the more specific one wins

@@ -1,21 +1,23 @@
 """What a notebook talks to: its checked parameters, its runs, and its results folder."""
 
-import ast
-import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import pkgutil
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from papercore.analysis.captions import scale
+from papercore.analysis.claims import Claim, claim_id
+from papercore.analysis.style import require_style
 from papercore.data.files import nearest_existing, require_writable
-from papercore.errors import UserError, suggest
-from papercore.pipeline import origin, parameters
-from papercore.pipeline.notebooks import Notebook, find_profile, project_root
-from papercore.report.parameters import StudyParameters
-from papercore.report.results import SHIPPED, Results, effects_of, file_name
+from papercore.errors import InterruptedTrainingError, UserError, suggest
+from papercore.pipeline import origin, parameters, shipped
+from papercore.pipeline.given import Given
+from papercore.pipeline.notebooks import Notebook
+from papercore.pipeline.report.results import Results, effects_of, file_name
 from papercore.runs.config import Measurement, RunConfig
-from papercore.runs.export import StoreWithExport
 from papercore.runs.imported import ImportedStore
+from papercore.runs.parameters import StudyParameters
 from papercore.runs.progress import counted, say
 from papercore.runs.queue import train_missing
 from papercore.runs.store import Store, distinct, with_parents
@@ -23,18 +25,16 @@ from papercore.runs.store import Store, distinct, with_parents
 if TYPE_CHECKING:
     import pandas as pd
 
-    from papercore.report.claims import Claim
-    from papercore.report.exhibits import Exhibit
-
-NO_TRAIN, WITH_EXPORT = "PAPERCORE_NO_TRAIN", "with the export"
+NO_TRAIN, WITH_EXPORT = "PAPERCORE_NO_TRAIN", "with the export"  # set by `papercore run`
 Needs = Mapping[str, Sequence[RunConfig]]
 
 
 class Session:
     """Made in a notebook's `plan` cell, from the notebook's name and its `globals()`.
 
-    Each parameter is checked and put back in its declared type, so `"1e-3"` becomes a number.
-    `aliases` gives figures second names, as in `{"fig7a": "fig1a"}`.
+    `parameters` has the profile's values, with those that the notebook was given on top.
+    `aliases` gives figures second names, as in `{"fig7a": "fig1a"}`. `unused` names those of
+    the schema's parameters that this notebook makes no use of, so that setting one is an error.
     """
 
     def __init__(
@@ -43,61 +43,44 @@ class Session:
         namespace: dict[str, Any],
         schema: type[StudyParameters],
         aliases: Mapping[str, str] | None = None,
+        unused: Collection[str] = (),
     ) -> None:
-        notebook = Notebook.find(name)
-        notebook.require_known(_injected_names(namespace), source="papermill")
-        self.profile = find_profile(str(namespace["profile"]))
-        file = str(notebook.parameter_file(self.profile))
-        baseline = parameters.check(notebook.parameters(self.profile), schema, file)
-        given = {key: namespace.get(key, value) for key, value in baseline.items()}
-        self.values = parameters.check(given | {"profile": self.profile}, schema, notebook.name)
-        namespace.update(self.values)
-        self.changed = parameters.differences(self.values, baseline)
-        own = {key: value for key, value in self.values.items() if key in schema.model_fields}
-        self.parameters = schema.parse(own | {"changed": list(self.changed)})
-        self.imported = self.values.get("source") == "imported"
+        self._name = Notebook.find(name).name
+        names = parameters.Names.of(schema, unused)
+        given = Given.read(namespace, names.known)
+        resolved = parameters.resolve(self._name, given, schema, names)
+        self.names, self.values, self.changed = resolved.names, resolved.values, resolved.changed
+        self.parameters, self.profile = resolved.parameters, self.values["profile"]
+        if self.parameters.style:
+            require_style(self.parameters.style)
+        # What was spelt out gets its declared type, so "1e-3" becomes a number. Nothing is added.
+        spelt = (key for key, value in given.values.items() if value is not ...)
+        namespace.update({key: self.values[key] for key in spelt if key in self.values})
+        self._namespace, self._given = namespace, given
+        self.imported = self.values["source"] == "imported"
         self.store = (ImportedStore if self.imported else Store)(self.values["outputs"])
         results = parameters.results_name(self.profile + "-imported" * self.imported, self.changed)
         self.folder = self.store.outputs / results
         if os.environ.get(NO_TRAIN) == WITH_EXPORT:
             self.read_export()
         self.needs: Needs = {}
-        self._notebook = notebook
-        self._by_hand = "In" in namespace and not _injected_names(namespace)
-        self._note = functools.partial(Results(self.folder).note, notebook.name)
+        self._trained = False
         self._aliases = aliases or {}
         self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
         self._verdicts: list[dict[str, Any]] = []
 
     def read_export(self) -> None:
         """Count the runs that were shipped with this profile's results as finished."""
-        self.store = self._with_export()
+        self.store = shipped.with_export(self.store, self.profile)
 
     def read_export_if_complete(self, needs: Needs) -> None:
-        """Only if nothing is then left to train: an export has no weights to carry on from."""
-        if not self._with_export().missing(runs_of(needs)):
+        """Only if nothing is then left to train."""
+        if not shipped.with_export(self.store, self.profile).missing(runs_of(needs)):
             self.read_export()
 
     def shipped(self, id: str, needs: Needs) -> Any:
-        """The shipped profile's results for a figure, where they should stand in for our own:
-        in a notebook that is run by hand and unchanged, before its own runs exist. Else `None`.
-        """
-        untouched = self._by_hand and not self.changed and not self.imported
-        if not (untouched and self.store.missing(needs.get(id, []))):
-            return None
-        if not self._notebook.parameter_file(SHIPPED).is_file():
-            return None
-        namespace = self._notebook.parameters(SHIPPED)
-        namespace["outputs"] = self.store.outputs
-        self._notebook.run_cell("plan", namespace)
-        store, runs = namespace["session"].store, distinct(namespace["needs"][id])
-        return None if store.missing(runs) else runs[0].collect(store, runs)
-
-    def _with_export(self) -> Store:
-        if self.imported:
-            return self.store
-        homes = dict.fromkeys([self.store.outputs, project_root() / "outputs"])
-        return StoreWithExport(self.store.outputs, (home / self.profile for home in homes))
+        """For the first release's explorer notebook: see `compat/shipped.py`."""
+        return pkgutil.resolve_name("papercore.compat.shipped:stand_in")(self, id, needs)
 
     def select(self, ids: Iterable[str], default: bool = True) -> list[str]:
         """Those of `ids` that `figures` asks for. If it is empty: all of them, when `default`."""
@@ -108,6 +91,13 @@ class Session:
         if not self.values["figures"]:
             return ids if default else []
         return [id for id in ids if any(self._answers(id, name) for name in self.values["figures"])]
+
+    def select_case(self, claim: str, case: object, cases: Sequence[object]) -> list[str]:
+        """`select` for a claim on one task or problem, which by default is one of `cases`.
+
+        The first of `cases` has the claim's bare id. The others append theirs, after a slash.
+        """
+        return self.select([claim_id(claim, case, cases)], default=case in cases)
 
     def offers(self, name: str) -> bool:
         return any(self._answers(id, name) for id in self._offered)
@@ -125,64 +115,117 @@ class Session:
         return pd.DataFrame({"runs": groups.size(), "core-minutes, roughly": minutes})
 
     def train(self, needs: Needs) -> "pd.DataFrame":
-        """Train what the store lacks. Returns the metrics, a row for each run and epoch or step."""
+        """Train what is missing, as far as `train` allows. Returns the training runs' frame."""
+        self._require_current()
         require_figures(self.values["figures"], [self])
         self.require_writable()
-        self.needs, self._verdicts = needs, []
         configs = runs_of(needs)
         if self.changed:
-            say(f"An experiment: {', '.join(self.changed)} differ from the {self.profile} profile.")
+            verb = "differs" if len(self.changed) == 1 else "differ"
+            say(f"An experiment: {', '.join(self.changed)} {verb} from the {self.profile} profile.")
         say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
-        if os.environ.get(NO_TRAIN) or self.imported:
-            missing = self.store.missing(configs)
-            say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
-        elif failures := train_missing(self.store, configs, device=self.values["device"]):
-            raise UserError("\n".join(map(str, failures)))
-        given = {k: v for k, v in self.values.items() if k not in ("figures", "outputs", "device")}
+        self._complete(configs)
+        self.needs, self._verdicts, self._trained = needs, [], True
+        local = ("figures", "train", "jobs", "outputs", "device")
         Results(self.folder).begin(
-            self._notebook.name,
+            self._name,
             whole=not self.values["figures"],
-            parameters=origin.portable(given),
+            parameters=origin.portable({k: v for k, v in self.values.items() if k not in local}),
             changed=origin.portable(self.changed),
             **origin.origin(self.store, configs),
         )
-        return self.store.metrics(
-            config for config in configs if not isinstance(config, Measurement)
-        )
+        training = [config for config in configs if not isinstance(config, Measurement)]
+        return self.store.metrics(training) if self._given.released else self._frame(training)
+
+    def _complete(self, configs: list[RunConfig]) -> None:
+        commanded, train = bool(os.environ.get(NO_TRAIN)), self.values["train"]
+        if not (commanded or train):
+            self.read_export()
+        missing = self.store.missing(configs)
+        if commanded or train is False or self.imported or not missing:
+            say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
+            if missing and (hint := shipped.how_to_get(self.store, self.profile)):
+                say(hint)
+            return
+        device, jobs = self.values["device"], self.values["jobs"]
+        try:
+            wanted = shipped.to_train(self.store, configs)
+            failures = train_missing(Store(self.store.outputs), wanted, device=device, jobs=jobs)
+        except KeyboardInterrupt:
+            raise InterruptedTrainingError from None
+        if failures:
+            raise UserError("\n".join(map(str, failures)))
+
+    def frame(self, id: str) -> "pd.DataFrame":
+        """The finished runs of a figure or claim, as `papercore.load_runs` gives them."""
+        self._require_trained()
+        if id not in self.needs:
+            raise UserError(f"{id!r} is not selected; {suggest(id, self.needs)}")
+        return self._frame(self.needs[id])
+
+    def _frame(self, configs: Sequence[RunConfig]) -> "pd.DataFrame":
+        from papercore.analysis.frames import frame_of
+
+        runs = ((config, self.store.folder(config)) for config in configs)
+        return frame_of(runs, self.parameters.varied_keys())
 
     def results(self, id: str) -> Any:
-        """What the finished runs of a figure or claim found: metrics, grids or statistics."""
+        """The same runs as one object, such as `Landscapes`, for the library's own drawings."""
         configs = distinct(self.needs[id])
         return configs[0].collect(self.store, configs) if configs else None
 
-    def draw(self, id: str, make: Callable[..., "Exhibit"], *args: Any, **kwargs: Any) -> None:
-        """Save and show `make(results, *args, **kwargs)`, if this figure or table was selected."""
+    def _input_of(self, function: Callable[..., Any], id: str) -> Any:
+        ours = (getattr(function, "__module__", None) or "").startswith("papercore.")
+        return self.results(id) if ours or self._given.released else self.frame(id)
+
+    def draw(self, id: str, make: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        """Save and show `make(frame, *args, **kwargs)`, if this figure or table was selected.
+
+        `make` returns an Axes, a Figure, a seaborn grid or a DataFrame. To choose what its CSV
+        holds and to add a sentence, it returns an `analysis.Plot` or an `analysis.Table`.
+        """
+        from papercore.analysis import drawing
+
+        self._require_trained()
         if id not in self.needs:
             return
-        missing, results = self.store.missing(self.needs[id]), self.results(id)
-        if missing and not len(results):
+        missing, data = self.store.missing(self.needs[id]), self._input_of(make, id)
+        if missing and not len(data):
             say(f"{id} is not drawn: its runs have not finished.")
             return
-        exhibit = make(results, *args, **kwargs)
-        note = f" · {counted(len(missing), 'run')} missing" if missing else ""
-        exhibit.save(self.figure_stem(id), f"{self.label} · {exhibit.scale}{note}")
-        self._note_figure(id, exhibit)
-        exhibit.show(id, self.figure_stem(id))
+        stem, style = self.figure_stem(id), self.parameters.style
+        with drawing.canvas(style):
+            exhibit = drawing.as_exhibit(make(data, *args, **kwargs), data)
+            caption = [self.label, exhibit.scale or scale(self.needs[id])]
+            caption += [f"{counted(len(missing), 'run')} missing"] if missing else []
+            drawing.save(exhibit, stem, caption, style)
+        about = {"file": stem.relative_to(self.folder).as_posix()} | self._save_settings(id)
+        Results(self.folder).note(self._name, figures={id: about | exhibit.about()})
+        exhibit.show(id, stem)
 
-    def judge(self, id: str, claim: "Claim") -> None:
+    def judge(self, id: str, claim: Claim) -> None:
         """Put the verdict in claims.json, if this claim was selected."""
-        if id in self.needs:
-            complete = self.needs[id] and not self.store.missing(self.needs[id])
-            results = self.results(id) if complete else None
-            verdict = claim.judge(id, results, self.label)
-            Results(self.folder).record([verdict])
-            reading = claim.reading(effects_of(verdict), results)
-            about = {"margin": claim.margin, "holds_if": claim.holds_if, "reading": reading}
-            self._note(claims={id: about})
-            self._verdicts = [v for v in self._verdicts if v["id"] != id] + [verdict | about]
+        self._require_trained()
+        if id not in self.needs:
+            return
+        complete = self.needs[id] and not self.store.missing(self.needs[id])
+        data = self._input_of(claim.measure, id) if complete else None
+        sizes = f" · {scale(self.needs[id])}" if complete and not claim.scale else ""
+        verdict = claim.judge(id, data, self.label + sizes)
+        reading = claim.reading(effects_of(verdict), data)
+        about = {"margin": claim.margin, "holds_if": claim.holds_if, "reading": reading}
+        Results(self.folder).record([verdict])
+        Results(self.folder).note(self._name, claims={id: about | self._save_settings(id)})
+        self._verdicts = [v for v in self._verdicts if v["id"] != id] + [verdict | about]
+
+    def judge_cases(self, claims: Iterable[Claim]) -> None:
+        """`judge` each claim, in every case that was selected."""
+        for claim in claims:
+            for id in (id for id in self.needs if id.partition("/")[0] == claim.id):
+                self.judge(id, claim)
 
     def show_verdicts(self) -> None:
-        from papercore.report.claims import show
+        from papercore.analysis.claims import show
 
         show(self._verdicts)
 
@@ -194,13 +237,29 @@ class Session:
     def figure_stem(self, id: str) -> Path:
         return self.folder / "figures" / self.parameters.study / file_name(id)
 
-    def _note_figure(self, id: str, exhibit: "Exhibit") -> None:
-        from papercore.report.exhibits import save_csv
+    def _save_settings(self, id: str) -> dict[str, str]:
+        from papercore.analysis.tables import save_csv
 
-        stem = self.figure_stem(id).relative_to(self.folder)
-        save_csv(self.folder / "settings" / stem.name, origin.settings_of(distinct(self.needs[id])))
-        files = {"file": stem.as_posix(), "settings": f"settings/{stem.name}.csv"}
-        self._note(figures={id: files | exhibit.about()})
+        if not self.needs[id]:
+            return {}
+        table = origin.settings_of(self.store, distinct(self.needs[id]))
+        save_csv(self.folder / "settings" / file_name(id), table)
+        return {"settings": f"settings/{file_name(id)}.csv"}
+
+    def _require_current(self) -> None:
+        now, before = Given.read(self._namespace, self.names.known), self._given
+        names = {**before.values, **now.values} if now.last_cell != before.last_cell else {}
+        for name in names:
+            value, as_given = now.values.get(name, ...), before.values.get(name, ...)
+            if value != as_given and (as_given is ... or value != self.values.get(name)):
+                raise UserError(
+                    f"`{name}` has changed since the plan cell ran; run it, and the cells below"
+                )
+
+    def _require_trained(self) -> None:
+        self._require_current()
+        if not (self._trained or self._given.released):
+            raise UserError("the runs are not loaded yet; run the cell with `session.train` first")
 
     def _answers(self, id: str, name: str) -> bool:
         return any(_covers(name, known) for known in self._offered[id])
@@ -233,10 +292,3 @@ def _covers(name: str, id: str) -> bool:
         and (id[len(name)].isalpha() or (id.startswith("own-") and id[len(name)] == "-"))
         and "/" not in id
     )
-
-
-def _injected_names(namespace: Mapping[str, Any]) -> list[str]:
-    """What papermill's cell has set. Papermill itself only warns about a misspelt name."""
-    cells = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters\n")]
-    nodes = ast.walk(ast.parse(cells[-1] if cells else ""))
-    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]

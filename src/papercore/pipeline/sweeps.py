@@ -12,7 +12,7 @@ from papercore.data.settings import parse_value
 from papercore.errors import UserError
 from papercore.pipeline.origin import portable
 from papercore.pipeline.planning import Plan
-from papercore.report.results import Results
+from papercore.pipeline.report.results import Results
 from papercore.runs.config import digest
 
 MAX_POINTS = 1000
@@ -56,14 +56,14 @@ def distinct_plans(points: Sequence[Point]) -> list[Plan]:
 
 def summarise(points: Sequence[Point]) -> str:
     """Write the sweep's table and figure. Returns what to tell the user."""
-    from papercore.report import sweep
+    from papercore.pipeline.report import sweep
 
     keys, session = list(points[0].values), points[0].plans[0].session
     rows = [
         claim | {"point": {key: _as_text(value) for key, value in point.values.items()}}
         for point in points
         for plan in point.plans
-        if any(key.rpartition(".")[2] in plan.notebook.defaults for key in keys)
+        if any(key.rpartition(".")[2] in plan.session.values for key in keys)
         for claim in Results(plan.session.folder).claims()
         if claim["id"] in plan.needs
     ]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pkgutil
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from papercore.data.own_code import OwnCode
 from papercore.data.settings import Settings
 from papercore.errors import UserError
+from papercore.runs.cost import WORKER_BYTES
 
 if TYPE_CHECKING:
     from torch import nn
-
-    from papercore.runs.store import Store
 
 FORMAT_VERSION = 1
 BOOKKEEPING = ("format_version", "revision", "data_id", "code_id", "imported")  # in config.json
@@ -32,8 +32,16 @@ class RunConfig(Settings):
     """
 
     revision: ClassVar[int] = 1  # raised when a fix changes this kind's numbers
-    runner: ClassVar[str]  # "module:function", called in a worker with the config and a `Run`
-    stack_runner: ClassVar[str]  # the same for several configs and a `Stack`, if they can share one
+
+    # A config names the code that does its work, as "module:function", and imports none of it.
+    # So planning never waits for torch, and that code can import the config.
+    runner: ClassVar[str]  # (config, run): trains, in a worker
+    stack_runner: ClassVar[str]  # (configs, stack): the same for several, if they can share a model
+    preparer: ClassVar[str] = ""  # (config, cache): see `prepare`
+    checker: ClassVar[str] = ""  # (config): tries a user's own code, before any run starts
+    restorer: ClassVar[str] = ""  # (config, weights): see `restore`
+    collector: ClassVar[str] = ""  # (store, configs): see `collect`
+
     paths: ClassVar[frozenset[str]] = frozenset()  # fields that say where, not what
     unmatched: ClassVar[frozenset[str]] = frozenset()  # fields that imported files do not name
     file_keys: ClassVar[tuple[str, ...]] = ()  # fields that may name a user's data file
@@ -49,6 +57,30 @@ class RunConfig(Settings):
         """The task or data set, with which every slug starts."""
         return self.slug().partition("-")[0]
 
+    def title(self) -> str:
+        """The task or data set, as figures name it."""
+        return self.data_name()
+
+    def label(self) -> str:
+        """Its entry in a legend: the `variant` of a frame."""
+        return self.slug()
+
+    def sizes(self) -> dict[str, Any]:
+        """For the line under a figure: values by phrase, as in `{"depth {}": 5}`."""
+        return {}
+
+    def columns(self) -> dict[str, Any]:
+        """Its settings, as a frame has them."""
+        return self.model_dump()
+
+    def rows_due(self) -> list[dict[str, Any]]:
+        """The rows that it logs unless it diverges, with `None` for each measured value."""
+        return []
+
+    def frame_rows(self, rows: list[dict[str, Any]], facts: dict[str, Any]) -> list[dict[str, Any]]:
+        """The logged rows, with whatever follows from them that a frame should have."""
+        return rows
+
     def data_id(self) -> str:
         """The data's checksum, or the version of its generator."""
         raise NotImplementedError
@@ -59,7 +91,7 @@ class RunConfig(Settings):
 
     def memory_bytes(self) -> float:
         """A generous guess at the worker's peak memory."""
-        return 0.5e9
+        return WORKER_BYTES
 
     def shortened(self, cost: float, cache: Path) -> tuple["RunConfig", float]:
         """A run of this shape to time, of about `cost`; and how many of it make this one."""
@@ -90,15 +122,24 @@ class RunConfig(Settings):
 
     def prepare(self, cache: Path) -> None:
         """Fetch or check the data, before any run starts. Derived files may go in `cache`."""
+        if self.own_code and self.checker:
+            pkgutil.resolve_name(self.checker)(self)
+        if self.preparer:
+            pkgutil.resolve_name(self.preparer)(self, cache)
 
     @classmethod
-    def collect(cls, store: "Store", configs: Sequence[Any]) -> Any:
-        """What figures and claims are given for these runs: by default, their metrics."""
+    def collect(cls, store: Any, configs: Sequence[Any]) -> Any:
+        """These runs of a `Store` as one object, such as grids. By default, their metrics."""
+        if cls.collector:
+            return pkgutil.resolve_name(cls.collector)(store, configs)
         return store.metrics(configs)
 
     def restore(self, weights: dict[str, Any]) -> "nn.Module":
         """The run's model, with the weights of one of its checkpoints."""
-        raise UserError(f"runs of `{self.study}` have no model")
+        if not self.restorer:
+            raise UserError(f"runs of `{self.study}` have no model")
+        model: nn.Module = pkgutil.resolve_name(self.restorer)(self, weights)
+        return model
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A checked copy with changes. Pydantic's own would keep the cached id."""
@@ -152,6 +193,18 @@ class Measurement(RunConfig):
 
     def parents(self) -> tuple[RunConfig, ...]:
         return (self.parent,)
+
+    def title(self) -> str:
+        return self.parent.title()
+
+    def label(self) -> str:
+        return self.parent.label()
+
+    def sizes(self) -> dict[str, Any]:
+        return self.parent.sizes()
+
+    def columns(self) -> dict[str, Any]:
+        return self.parent.columns() | self.model_dump(exclude={"parent"})
 
     def data_id(self) -> str:
         return self.parent.id

@@ -1,6 +1,6 @@
 """A copy of runs without their weights, kept with a profile's results as runs/.
 
-Only `--no-train` and the explorer read it, so a rerun really trains again.
+`papercore run` reads it only with `--no-train` or `--reuse-export`, so a rerun really trains again.
 """
 
 import gzip
@@ -38,8 +38,8 @@ class StoreWithExport(Store):
 
     def __init__(self, outputs: str | Path | None, results: Iterable[Path]) -> None:
         super().__init__(outputs)
-        self._exports = [folder / "runs" for folder in results if (folder / "runs").is_dir()]
+        self.exports = [folder / "runs" for folder in results if (folder / "runs").is_dir()]
 
     def folder(self, config: RunConfig) -> RunFolder:
-        places = [RunFolder(path / config.id) for path in (self.path, *self._exports)]
+        places = [RunFolder(path / config.id) for path in (self.path, *self.exports)]
         return next((folder for folder in places if folder.is_finished()), places[0])

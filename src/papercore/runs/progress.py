@@ -56,9 +56,11 @@ class Progress:
             self.show()
             self._bar.close()
 
+    def elapsed(self) -> str:
+        return tqdm.format_interval(time.monotonic() - self._started)
+
     def _summary(self) -> str:
-        elapsed = tqdm.format_interval(time.monotonic() - self._started)
-        text = f"{self._finished}/{len(self._cost)} runs, {elapsed} elapsed"
+        text = f"{self._finished}/{len(self._cost)} runs, {self.elapsed()} elapsed"
         left = self.seconds_left()
         return f"{text}, about {tqdm.format_interval(left)} left" if left else text
 

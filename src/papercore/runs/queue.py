@@ -54,8 +54,28 @@ def train_missing(
         return []
     layout = lay_out(missing, device, jobs, stack)
     workers = layout.describe(min(len(layout.slots), len(missing)))
-    say(f"Training {len(missing):,} of {counted(len(configs), 'run')} with {workers}.")
-    return _Queue(store, missing, layout, on_change).drain()
+    begun = sum(store.folder(config).checkpoint("state").exists() for config in missing)
+    resuming = f", resuming {begun:,}" if begun else ""
+    say(f"Training {len(missing):,} of {counted(len(configs), 'run')} with {workers}{resuming}.")
+    queue = _Queue(store, missing, layout, on_change)
+    failures = queue.drain()
+    finished = counted(len(missing) - len(store.missing(missing)), "run")
+    say(f"Done: {finished} in {queue.progress.elapsed()}.")
+    say_which_diverged(store, missing)
+    return failures
+
+
+def say_which_diverged(store: Store, configs: Sequence[RunConfig]) -> None:
+    """In one line, since a grid of step sizes is meant to reach too far."""
+    outcomes = {config.id: store.folder(config).outcome() for config in configs}
+    diverged = [id for id, outcome in outcomes.items() if outcome.get("status") == "diverged"]
+    if len(diverged) == 1:
+        say(f"{diverged[0]} diverged: {outcomes[diverged[0]]['reason']}. It counts as the worst.")
+    elif diverged:
+        say(
+            f"{len(diverged):,} runs diverged, as they do at too large a step size. They count as "
+            "the worst, and `papercore status` lists them."
+        )
 
 
 def prepared(store: Store, configs: Sequence[RunConfig]) -> list[RunConfig]:
@@ -203,8 +223,6 @@ class _Queue:
         elif status == "failed":
             self._fail(config, reason)
         else:
-            if status == "diverged":
-                say(f"{config.id} diverged: {reason}")
             self._finish(config, trained=True)
 
     def _bury(self, worker: Worker, configs: list[RunConfig]) -> None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from papercore.data.files import atomic, finite, write_json, write_text
@@ -36,6 +37,13 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
+
+
+def seed_draws(device: torch.device, *path: int) -> None:
+    """Make torch's next random draws follow from `path`, such as a seed and a step."""
+    seed = int(np.random.SeedSequence(path).generate_state(1, np.uint64)[0])
+    seeder = torch.cuda if device.type == "cuda" else torch.default_generator
+    seeder.manual_seed(seed)
 
 
 class Run:

@@ -1,0 +1,5 @@
+"""Frames, intervals and claims, the plot theme, and saving: what the notebooks share."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,28 @@
+from .bands import add_spread
+from .claims import Claim
+from .effects import median_in_words, ratio
+from .frames import for_display, over_seeds
+from .layout import colour_bar, facets, log_axis, panels, tidy
+from .plots import Plot, picture
+from .sentences import at_the_end
+from .style import theme
+from .tables import Table
+
+__all__ = [
+    "Claim",
+    "Plot",
+    "Table",
+    "add_spread",
+    "at_the_end",
+    "colour_bar",
+    "facets",
+    "for_display",
+    "log_axis",
+    "median_in_words",
+    "over_seeds",
+    "panels",
+    "picture",
+    "ratio",
+    "theme",
+    "tidy",
+]

@@ -1,0 +1,39 @@
+"""The line under a figure, and beside a claim: the data, the sizes and the number of seeds."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from papercore.runs.config import RunConfig
+from papercore.runs.progress import counted
+
+MAX_LISTED = 4
+
+
+def scale(configs: Iterable[RunConfig]) -> str:
+    """Each data set with the sizes that its runs have, in the phrases of `RunConfig.sizes`."""
+    found: dict[str, dict[str, list[Any]]] = {}
+    seeds: dict[str, set[Any]] = {}
+    for config in configs:
+        seeds.setdefault(config.label(), set()).add(config.columns().get("seed"))
+        for phrase, value in config.sizes().items():
+            values = found.setdefault(config.title(), {}).setdefault(phrase, [])
+            if value is not None and value not in values:
+                values.append(value)
+    parts = [
+        f"{title}: " + ", ".join(phrase.format(_listed(v)) for phrase, v in sizes.items() if v)
+        for title, sizes in found.items()
+    ]
+    counts = sorted({len(own) for own in seeds.values()})
+    fewest = f"{counts[0]} to " if len(counts) > 1 else ""
+    return " · ".join([*parts, fewest + counted(counts[-1], "seed")]) if counts else "no runs"
+
+
+def _listed(values: list[Any]) -> str:
+    """
+    >>> _listed([32, 1000]), _listed([8, 4, 12, 16, 64]), _listed([0.1])
+    ('32/1,000', '4 to 64', '0.1')
+    """
+    if any(isinstance(value, str) for value in values):
+        return "/".join(map(str, values)) if len(values) <= 2 * MAX_LISTED else "various"
+    words = [f"{value:,}" if isinstance(value, int) else f"{value:g}" for value in sorted(values)]
+    return "/".join(words) if len(words) <= MAX_LISTED else f"{words[0]} to {words[-1]}"

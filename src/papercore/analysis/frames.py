@@ -1,0 +1,99 @@
+"""Runs as one tidy DataFrame, and the one rule for those that diverged.
+
+A run diverges when a loss stops being finite. From there to its planned end it counts as the
+worst: its losses are infinite and its scores are 0. So it can never drop out of a median.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from papercore.runs.config import RunConfig
+from papercore.runs.folder import RunFolder
+
+LOSSES, SCORES = ("loss", "ppl"), ("acc", "f1", "exact_match", "bleu")  # how their names end
+_HUGE = 1e300
+
+
+def frame_of(
+    runs: Iterable[tuple[RunConfig, RunFolder]], varied: Sequence[str] = ()
+) -> pd.DataFrame:
+    """A row for each line that a finished run logged, with the run's settings.
+
+    A variant's label also gives those of the `varied` keys in which it differs from the first.
+    """
+    settings: list[dict[str, Any]] = []
+    rows: list[dict[str, Any]] = []
+    for folder, config in {folder: config for config, folder in runs}.items():
+        if not folder.is_finished():
+            continue
+        own, status = config.columns(), folder.status()
+        first = settings[0] if settings else own
+        extra = [f"{key} {own[key]}" for key in varied if own[key] != first[key]]
+        about = {"run": folder.path.name, "variant": ", ".join([config.label(), *extra])}
+        about |= {"title": config.title(), "status": status}
+        settings.append(about | {"diverged": status == "diverged"} | own)
+        logged = _to_the_end(config, folder.metrics()) if status == "diverged" else folder.metrics()
+        for row in config.frame_rows(logged, folder.facts()):
+            values = {key: _worst(key) if value is None else value for key, value in row.items()}
+            rows.append(values | {"run": folder.path.name})
+    if not rows:
+        return pd.DataFrame(columns=["run", "variant", "seed", "diverged"])
+    by_run, metrics = pd.DataFrame(settings), pd.DataFrame(rows)
+    metrics = metrics.drop(columns=[name for name in metrics if name in by_run and name != "run"])
+    frame = by_run.merge(metrics, on="run")
+    leading = [name for name in ("run", "variant", "seed", *metrics) if name in frame]
+    return frame[list(dict.fromkeys([*leading, *frame]))]
+
+
+def _to_the_end(config: RunConfig, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The rows before the one that diverged, then those that were still due, without values."""
+    last = [
+        {k: None if k.endswith(LOSSES + SCORES) else v for k, v in r.items()} for r in rows[-1:]
+    ]
+    due = config.rows_due()[len(rows[:-1]) :]
+    return rows[:-1] + ([due[0] | last[0], *due[1:]] if due and last else due or last)
+
+
+def _worst(metric: str) -> float:
+    return math.inf if metric.endswith(LOSSES) else 0.0 if metric.endswith(SCORES) else math.nan
+
+
+def for_display(
+    frame: pd.DataFrame, y: str, *, x: str = "epoch", top: float | None = None
+) -> pd.DataFrame:
+    """The frame as seaborn should see it. Seaborn drops infinities, which would hide a diverged
+    seed, so `y` is clipped at `top` (by default twice the highest value of a run that did not
+    diverge), and each variant's label counts its diverged runs.
+
+    Seeds reach an epoch at different times, so an `x` of seconds or steps becomes their median.
+    """
+    finite = frame[y][np.isfinite(frame[y])]
+    sound = finite[~frame["diverged"]]
+    top = top or 2 * (sound if len(sound) else finite).max()
+    counts = frame[frame["diverged"]].groupby("variant")["run"].nunique()
+    labels = {variant: f"{variant} ({count} diverged)" for variant, count in counts.items()}
+    shown = frame.assign(variant=frame["variant"].replace(labels))
+    shown[y] = frame[y].clip(upper=top if top > 0 else 1.0)
+    if x in ("seconds", "step") and "epoch" in frame:
+        alike = [frame[key] for key in ("variant", "batch", "epoch") if key in frame]
+        shown[x] = frame[x].groupby(alike).transform("median")
+    return shown
+
+
+def over_seeds(frame: pd.DataFrame, y: str, by: Sequence[str], x: str = "") -> pd.DataFrame:
+    """For each value of `by`: the median of `y`, its quartiles, and how many seeds there are and
+    diverged. A statistic that diverged runs decide is NaN. Variants keep their order.
+
+    The median of a column `x` is added, such as the seconds that an epoch's end took to reach.
+    """
+    groups = frame.assign(**{y: frame[y].clip(upper=_HUGE)}).groupby(list(by), sort=False)
+    shares = {"median": 0.5, "q25": 0.25, "q75": 0.75}  # infinity would spoil its neighbours
+    table = pd.DataFrame({name: groups[y].quantile(share) for name, share in shares.items()})
+    counts = {"seeds": groups["seed"].nunique(), "diverged": groups["diverged"].sum()}
+    if x and x not in by:
+        counts[x] = groups[x].median()
+    return table.where(table < _HUGE / 10).assign(**counts).reset_index()

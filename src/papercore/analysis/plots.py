@@ -1,0 +1,148 @@
+"""A figure, saved with the numbers behind it and a line that gives its scale."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import PIL.Image
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+
+from papercore.analysis.layout import lays_itself_out
+from papercore.analysis.style import GREY, theme
+from papercore.analysis.tables import save_csv, show_text
+from papercore.data.files import atomic
+from papercore.errors import UserError
+
+if TYPE_CHECKING:
+    from IPython.display import Image
+
+SCREEN_DPI, PNG_DPI = 110, 160
+
+
+@dataclass
+class Plot:
+    """A figure with its numbers. `figure` may be given as an Axes or as a seaborn grid."""
+
+    figure: Any
+    data: pd.DataFrame  # what was plotted
+    scale: str = ""  # the data, the sizes and the number of seeds; none: those of its runs
+    says: str = ""  # what was measured, in a sentence
+    marks: Sequence[str] = ()  # what the lines and bands stand for
+
+    def __post_init__(self) -> None:
+        drawn = self.figure
+        self.figure = drawn if isinstance(drawn, Figure) else getattr(drawn, "figure", None)
+        if not isinstance(self.figure, Figure):
+            raise UserError(
+                f"a drawing function returned {type(drawn).__name__}; "
+                "return an Axes, a Figure, a seaborn grid or a DataFrame"
+            )
+
+    @property
+    def finding(self) -> str:
+        """The released name of `says`."""
+        return self.says
+
+    @finding.setter
+    def finding(self, sentence: str) -> None:
+        self.says = sentence
+
+    @theme()
+    def save(self, stem: Path, caption: str, for_print: bool = False) -> None:
+        """`for_print` leaves the title and the caption out of the PDF, for a paper's own."""
+        figure = self.figure
+        FigureCanvasAgg(figure)  # measures the text
+        if for_print:
+            self._save_bare(stem)
+        if lays_itself_out(figure):  # once, and not for each file
+            figure.draw_without_rendering()
+            figure.set_layout_engine("none")
+        text = _wrapped(caption, max(60, int(figure.get_figwidth() * 19)))
+        look: dict[str, Any] = {"size": 6.5, "color": GREY, "va": "top", "parse_math": False}
+        figure.text(0.01, 0, text, **look)
+        box = self._box().padded(0.04)
+        self._width = box.width
+        with atomic(stem.with_suffix(".png")) as file:
+            file.write(_png(figure, bbox_inches=box))
+        if not for_print:
+            self._save_pdf(stem, box)
+        save_csv(stem, self.data)
+
+    def _save_bare(self, stem: Path) -> None:
+        figure = self.figure
+        titles = [text for text in figure.texts if text.get_text() == figure.get_suptitle()]
+        titles += [figure.axes[0].title] if len(figure.axes) == 1 else []  # panels keep theirs
+        for title in titles:
+            title.set_visible(False)
+        self._save_pdf(stem, None if lays_itself_out(figure) else self._box())
+        for title in titles:
+            title.set_visible(True)
+
+    def _save_pdf(self, stem: Path, box: Bbox | None) -> None:
+        with atomic(stem.with_suffix(".pdf")) as file:
+            self.figure.savefig(
+                file, format="pdf", metadata={"CreationDate": None}, bbox_inches=box
+            )
+
+    def _box(self) -> Bbox:
+        """In inches, with the legend and the caption, which lie outside the figure."""
+        figure = self.figure
+        parts = (part for part in (figure, *figure.texts, *figure.legends) if part.get_visible())
+        pixels = Bbox.union([part.get_window_extent() for part in parts])
+        return pixels.transformed(figure.dpi_scale_trans.inverted())
+
+    def about(self) -> dict[str, Any]:
+        """What the report needs, once it is saved."""
+        return {"finding": self.says, "width": round(self._width * SCREEN_DPI)}
+
+    @theme()
+    def display(self) -> None:
+        """Show it in a notebook without saving it."""
+        from IPython.display import display
+
+        display(picture(self.figure, self.says))
+        show_text("Scale", self.scale)
+
+    def show(self, id: str, stem: Path) -> None:
+        from IPython.display import Image, display
+
+        width = self.about()["width"]
+        display(Image(stem.with_suffix(".png").read_bytes(), width=width, alt=f"Figure {id}"))
+        show_text(id, self.says)
+
+
+def _wrapped(caption: str, width: int) -> str:
+    """Lines break between a caption's parts, and inside one only if it is too long.
+
+    >>> _wrapped("a b · c d · one two three", 9).replace("\\xa0", " ").split("\\n")
+    ['a b ·', 'c d · one', 'two three']
+    """
+    parts = (f"{part} ·" for part in caption.split(" · "))
+    kept = (part if len(part) > width else part.replace(" ", "\xa0") for part in parts)
+    return textwrap.fill(" ".join(kept)[:-2], width, break_on_hyphens=False)
+
+
+@theme()
+def picture(figure: Figure, description: str) -> "Image":
+    """An illustration for a notebook. It is shown, and not saved."""
+    from IPython.display import Image
+
+    png = _png(figure)
+    plt.close(figure)
+    return Image(png, width=round(figure.get_figwidth() * SCREEN_DPI), alt=description)
+
+
+def _png(figure: Figure, **options: Any) -> bytes:
+    """In 256 colours, which takes a third of the space. The PDF has the exact ones."""
+    figure.savefig(drawn := io.BytesIO(), format="tiff", dpi=PNG_DPI, **options)
+    with PIL.Image.open(drawn) as image:
+        small = image.convert("RGB").quantize(method=PIL.Image.Quantize.MAXCOVERAGE)
+        small.save(png := io.BytesIO(), "png", dpi=(PNG_DPI, PNG_DPI))
+    return png.getvalue()

@@ -1,0 +1,127 @@
+"""A table, saved as LaTeX and CSV, with its digits aligned."""
+
+import html
+import io
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from papercore.analysis.style import HEADERS
+from papercore.data.files import write_text
+
+_SIGNS = {"≥": r"\geq", "≤": r"\leq", "∞": r"\infty", "<": "<", ">": ">", "÷": r"\div"}
+_SIGNS |= {"α": r"\alpha", "β": r"\beta", "δ": r"\delta", "×": r"\times"}
+
+
+@dataclass
+class Table:
+    """A named index of `data` becomes its first columns."""
+
+    data: pd.DataFrame
+    scale: str = ""  # the data, the sizes and the number of seeds; none: those of its runs
+    headers: dict[str, str] = field(default_factory=dict)  # for readers; the CSV keeps the names
+    says: str = ""  # what was measured, in a sentence
+    spread: pd.DataFrame | None = None  # over seeds, for some columns: `.agg(["min", "max"])`
+
+    @property
+    def finding(self) -> str:
+        """The released name of `says`."""
+        return self.says
+
+    def save(self, stem: Path, caption: str) -> None:
+        self.scale = caption
+        cells, latex = self._cells(), io.StringIO()
+        align = "".join("r" if right else "l" for right in _are_numbers(cells))
+        self._styled(cells, "latex").to_latex(latex, hrules=True, column_format=align)
+        body = re.sub(f"[{''.join(_SIGNS)}]", lambda sign: f"${_SIGNS[sign[0]]}$", latex.getvalue())
+        write_text(stem.with_suffix(".tex"), f"% {' '.join(caption.split())}\n{body}")
+        save_csv(stem, self._flat())
+
+    def about(self) -> dict[str, Any]:
+        cells = self._cells()
+        rows = [list(cells.columns), *cells.to_numpy().tolist()]
+        return {"finding": self.says, "scale": self.scale, "cells": rows}
+
+    def show(self, id: str, stem: Path) -> None:
+        from IPython.display import display
+
+        cells = self._cells()
+        page = self._styled(cells, "html").set_uuid(id).to_html()
+        display({"text/html": page, "text/plain": cells.to_string(index=False)}, raw=True)
+        show_text(id, f"{self.says} ({self.scale})".strip())
+
+    def _flat(self) -> pd.DataFrame:
+        return self.data.reset_index(drop=not any(self.data.index.names))
+
+    def _cells(self) -> pd.DataFrame:
+        """Everything as text. A column of the spread over seeds follows each that has one."""
+        columns, rows = {}, self.data.index
+        for name, values in self._flat().items():
+            header = (HEADERS | self.headers).get(str(name)) or _in_words(str(name))
+            columns[header] = _as_digits(values)
+            if self.spread is not None and name in self.spread:
+                ends = _as_digits(
+                    pd.concat([self.spread[name, end].loc[rows] for end in ("min", "max")])
+                )
+                pairs = zip(ends[: len(rows)], ends[len(rows) :], strict=True)
+                columns[f"{header}, range"] = [f"{low} to {high}" for low, high in pairs]
+        return pd.DataFrame(columns)
+
+    @staticmethod
+    def _styled(cells: pd.DataFrame, escape: str) -> "pd.io.formats.style.Styler":
+        styled = cells.style.hide(axis="index").format(escape=escape)
+        return styled.format_index(escape=escape, axis="columns")
+
+
+def _in_words(name: str) -> str:
+    return name.replace("_", " ").capitalize() if name.islower() else name
+
+
+def _as_digits(column: "pd.Series[Any]") -> list[str]:
+    """Numbers get the same decimals, enough for three digits of the smallest, up to five.
+
+    >>> _as_digits(pd.Series([12.5, 0.25, math.inf])), _as_digits(pd.Series([3e-9, 0.5, None]))
+    (['12.500', '0.250', '∞'], ['3.00e-09', '5.00e-01', '–'])
+    """
+    if column.dtype.kind != "f":
+        return ["–" if pd.isna(cell) else str(cell) for cell in column]
+    sizes = [abs(value) for value in column if value and math.isfinite(value)] or [1]
+    form = f".{min(5, max(0, 2 - math.floor(math.log10(min(sizes)))))}f"
+    if min(sizes) < 1e-4 or max(sizes) >= 1e7:
+        form = ".2e"
+    elif all(size % 1 == 0 for size in sizes):
+        form = ".0f"
+    return ["–" if math.isnan(v) else format(v, form).replace("inf", "∞") for v in column]
+
+
+def _are_numbers(cells: pd.DataFrame) -> list[bool]:
+    return [bool(cells[name].str.match(r"[-–≥≤∞\d]|unknown").all()) for name in cells]
+
+
+def save_csv(stem: Path, data: pd.DataFrame) -> None:
+    words = [name for name in data.columns if data[name].dtype.kind == "O"]
+    data = data.assign(
+        **{name: data[name].map(_as_text) for name in words if _has_formula(data[name])}
+    )
+    write_text(stem.with_suffix(".csv"), data.to_csv(index=False, float_format="%.10g"))
+
+
+def _has_formula(column: "pd.Series[Any]") -> bool:
+    return any(_as_text(value) != value for value in column.dropna().unique())
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would evaluate a cell that starts like a formula."""
+    risky = isinstance(cell, str) and re.match(r"\s*[=@]|\s*[+-](?![\d.e+ to-]+$)", cell)
+    return f"'{cell}" if risky else cell
+
+
+def show_text(id: str, text: str) -> None:
+    from IPython.display import display
+
+    page = f"<p><b>{html.escape(id)}.</b> {html.escape(text)}</p>"
+    display({"text/html": page, "text/plain": f"{id}. {text}"}, raw=True)

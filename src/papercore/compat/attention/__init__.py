@@ -1,0 +1,3 @@
+"""Released names of `papercore.attention`."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Released names of `papercore.double_descent`."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Released names of `papercore.optimizers`."""
+
+__all__: list[str] = []

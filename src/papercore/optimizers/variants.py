@@ -1,0 +1,44 @@
+"""How an optimiser is named and drawn, the same in every figure and table."""
+
+import zlib
+from typing import TYPE_CHECKING, Any
+
+from papercore.analysis import style
+from papercore.data.own_code import short_name
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+OPTIMIZERS = {  # each with its label, colour and marker
+    "sgd": ("SGD", style.BLACK, "o"),
+    "adam": ("Adam", style.VERMILION, "s"),
+    "normalized_gd": ("normalised GD", style.GREEN, "^"),
+    "sign_descent": ("sign", style.BLUE, "D"),
+    "rescaled_sign_descent": ("rescaled sign", style.SKY, "v"),
+    "signum": ("Signum", style.ORANGE, "P"),
+}
+_OWN_LOOKS = [(style.PURPLE, "X"), ("#332288", "p"), ("#999933", "h"), ("#882255", "<")]
+
+
+def label(optimizer: str, momentum: float) -> str:
+    """
+    >>> label("sgd", 0.9), label("ideas.py:Lion", 0)
+    ('SGD+m', 'Lion')
+    """
+    name = OPTIMIZERS[optimizer][0] if optimizer in OPTIMIZERS else short_name(optimizer)
+    return f"{name}+m" if momentum else name
+
+
+def look(optimizer: str, momentum: float) -> dict[str, Any]:
+    """Without momentum, one of ours is dashed and hollow."""
+    own = _OWN_LOOKS[zlib.crc32(label(optimizer, momentum).encode()) % len(_OWN_LOOKS)]
+    colour, marker = OPTIMIZERS[optimizer][1:] if optimizer in OPTIMIZERS else own
+    solid = momentum or optimizer not in OPTIMIZERS
+    dashes, face = ("-", colour) if solid else ((0, (3, 1.5)), "white")
+    return {"color": colour, "marker": marker, "linestyle": dashes, "markerfacecolor": face}
+
+
+def looks(frame: "pd.DataFrame") -> dict[str, Any]:
+    """The arguments that make seaborn draw each variant of a frame in its own way."""
+    runs = frame.drop_duplicates("variant").to_dict("records")
+    return style.for_seaborn({r["variant"]: look(r["optimizer"], r["momentum"]) for r in runs})

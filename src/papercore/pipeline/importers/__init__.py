@@ -1,0 +1,3 @@
+"""Readers of the original projects' result files."""
+
+__all__: list[str] = []

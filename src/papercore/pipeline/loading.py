@@ -1,0 +1,71 @@
+"""`papercore.load_runs`: the runs of a store or of a results folder, as one frame."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from papercore.analysis.frames import frame_of
+from papercore.data.folders import project, resolve
+from papercore.data.settings import bare
+from papercore.errors import UserError, suggest
+from papercore.pipeline.report.results import Results
+from papercore.registry import KINDS, make_config
+from papercore.runs.folder import RunFolder
+
+
+def load_runs(
+    path: str | Path = "outputs", /, kind: str = "training", **filters: Any
+) -> pd.DataFrame:
+    """A row for each finished run and epoch or step: `run`, `variant`, the metrics, `diverged`
+    and the config's keys.
+
+    `path` is a store, such as `outputs`, or a results folder, such as `outputs/laptop`.
+    `filters` are config keys, each with a value or a list: `task="even_pairs", seed=[0, 1]`.
+    Measurements load apart, with `kind="landscape"`, `"statistics"` or `"noise"`.
+    """
+    kinds = list(dict.fromkeys(name for study in KINDS.values() for name in study))
+    if kind not in kinds:
+        raise UserError(f"`kind`: {kind!r} is unknown; {suggest(kind, kinds)}")
+    records = {folder: folder.record() for folder in _folders(path) if folder.is_finished()}
+    runs = [
+        (make_config(record, folder.path / "config.json"), folder)
+        for folder, record in records.items()
+        if record.get("kind", "training") == kind
+    ]
+    settings = [{"variant": config.label()} | config.columns() for config, _ in runs]
+    known = dict.fromkeys(key for own in settings for key in own)
+    for key in filters if runs else ():
+        if key not in known:
+            raise UserError(f"no run in {path} has the key `{key}`; {suggest(key, known)}")
+    kept = (
+        run
+        for run, own in zip(runs, settings, strict=True)
+        if all(key in own and _matches(own[key], wanted) for key, wanted in filters.items())
+    )
+    return frame_of(kept)
+
+
+def _folders(given: str | Path) -> list[RunFolder]:
+    """A notebook's kernel starts in notebooks/, so the project's folder is tried too."""
+    places = [resolve(given), resolve((project() or Path()) / given)]
+    path = next((place for place in places if place.is_dir()), places[0])
+    found = {file.parent.name: file.parent for file in sorted(path.glob("*/config.json"))}
+    found |= {file.parent.name: file.parent for file in sorted(path.glob("runs/*/config.json"))}
+    for name in Results(path).run_ids():  # those that were not exported lie in the store beside it
+        for store in ("runs", "imported"):
+            if (path.parent / store / name).is_dir():
+                found.setdefault(name, path.parent / store / name)
+    if not found:
+        raise UserError(
+            f"{path} holds no runs; name a store, such as outputs, or results, as in outputs/laptop"
+        )
+    return [RunFolder(folder) for folder in found.values()]
+
+
+def _matches(value: Any, wanted: Any) -> bool:
+    if isinstance(wanted, list | tuple | set | range):
+        return any(_matches(value, one) for one in wanted)
+    if isinstance(value, str) and isinstance(wanted, str):  # a user's file goes by its name too
+        return bare(wanted) in (bare(value), bare(Path(value).name))
+    return bool(value == wanted)

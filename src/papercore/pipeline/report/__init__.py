@@ -1,0 +1,3 @@
+"""A results folder: its notes, its pages, sweeps and comparisons."""
+
+__all__: list[str] = []

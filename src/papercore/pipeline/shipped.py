@@ -1,0 +1,39 @@
+"""Finding the runs that ship with a profile's results."""
+
+from collections.abc import Sequence
+
+from papercore.data.folders import checkout
+from papercore.pipeline.profiles import project_root
+from papercore.pipeline.report.results import SHIPPED
+from papercore.runs.config import RunConfig
+from papercore.runs.export import StoreWithExport
+from papercore.runs.imported import ImportedStore
+from papercore.runs.store import Store, with_parents
+
+
+def with_export(store: Store, profile: str) -> Store:
+    """The store, and behind it the exports of this profile and of the shipped one. Those are
+    looked for in the outputs, in the project, and in the clone that papercore runs from."""
+    if isinstance(store, ImportedStore):
+        return store
+    roots = (root / "outputs" for root in (project_root(), checkout()) if root)
+    homes = dict.fromkeys([store.outputs, *roots])
+    names = dict.fromkeys([profile, SHIPPED])
+    return StoreWithExport(store.outputs, (home / name for name in names for home in homes))
+
+
+def to_train(store: Store, configs: Sequence[RunConfig]) -> list[RunConfig]:
+    """All but what an export covers. It has no weights, so a run that is still to be measured
+    is trained again."""
+    own = Store(store.outputs)
+    return with_parents(c for c in configs if store.folder(c) == own.folder(c))
+
+
+def how_to_get(store: Store, profile: str) -> str:
+    """Advice, where the shipped runs were asked for and are not here."""
+    if profile != SHIPPED or not isinstance(store, StoreWithExport) or store.exports:
+        return ""
+    return (
+        f"The shipped runs come with a clone of papercore's repository, and not with an installed "
+        f"copy. Copy a clone's outputs/{SHIPPED} into {store.outputs.name}/, or train them."
+    )

@@ -1,0 +1,21 @@
+"""The cost model: rough seconds and bytes on one core, from what a study counts of its run.
+
+It orders the queue's progress and sizes its workers. `papercore plan` times the real thing.
+"""
+
+FLOPS_PER_S = 25e9
+LAYER_PASS_S = 5e-4  # Python's share of one pass through one layer, whatever its size
+WORKER_BYTES = 0.9e9  # before it has any tensor
+
+
+def seconds(
+    flops_each: float, trained: float = 0, evaluated: float = 0, passes: float = 0
+) -> float:
+    """For so many tokens or images. Training one, with its backward pass, costs three times
+    its `flops_each`. `passes` counts the passes through a layer, forward and backward."""
+    return (3 * trained + evaluated) * flops_each / FLOPS_PER_S + passes * LAYER_PASS_S
+
+
+def tensor_bytes(weights: float, activations: float) -> float:
+    """A weight comes with its gradient, Adam's two moments, and copies for saving."""
+    return 4 * (6 * weights + activations)
