@@ -11,5 +11,9 @@ by_task:
     epochs: 60
     n_seeds:
       {full: 10, top-5: 10, banded-5: 3, block-5: 3, banded-5 + 1 global: 5, block-5 + 1 global: 5}
+  - task: even_pairs
+    masks: [full, topk]
+    keep_epochs: [3, 5, 6, 12, 24, 36, 40, 44, 48, 52, 56]
+    keep_at_loss: 0.0001
   - {task: missing_duplicates, n_seeds: {full: 3, top-5: 3}}
   - {task: stack_manipulation, n_seeds: {full: 3, top-5: 3}}

@@ -14,3 +14,6 @@ by_task:
 grid_size: 41
 n_examples: 200
 explorer_examples: 50
+contour_levels: 15
+matched_loss: null
+headlines: []

@@ -48,3 +48,5 @@ stages:
     epochs: 100
     eval_interval: 10
     methods: [sgd+m, adam+m, sign_descent+m]
+tuning_seed: null
+sweep_methods: [sgd+m, adam+m]

@@ -24,3 +24,5 @@ max_tokens: 768
 warmup_steps: 200
 max_decode: 64
 curve_widths: [12, 24]
+own_samples: false
+calibrate: null

@@ -5,3 +5,6 @@ base: paper
 profile: paper
 device: cuda
 problems: [mnist, cifar10, cifar100, wikitext2, ptb, squad]
+tuning_seed: 11
+sweep_methods: [sgd, sgd+m, adam+m]
+headlines: [gap-survives-full-batch/no-dropout, sign-tracks-adam/no-dropout]

@@ -21,3 +21,5 @@ sample_sizes:
    110000, 112000, 114000, 116000, 118000, 120000]
 corpus: iwslt14
 curve_widths: [64]
+own_samples: true
+calibrate: true

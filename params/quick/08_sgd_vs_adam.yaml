@@ -45,3 +45,4 @@ stages:
     epochs: 80
     eval_interval: 8
     methods: [sgd+m, adam+m, sign_descent+m]
+sweep_methods: [sgd+m, adam+m]

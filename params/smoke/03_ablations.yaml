@@ -17,3 +17,12 @@ epochs: 2
 n_train: 50
 n_valid: 25
 seq_len: 18
+tried:
+  sharper: {lr: [0.1], inv_temp: [2, 3]}
+chosen:
+  full: {lr: 0.1}
+  top-5: {lr: 0.1}
+  random-5: {lr: 0.1}
+  bottom-5: {lr: 0.1}
+  full with adam: {lr: 0.001}
+  top-5 with adam: {lr: 0.001}

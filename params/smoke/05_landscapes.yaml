@@ -17,3 +17,6 @@ n_examples: 25
 explorer_size: 5
 explorer_examples: 25
 contour_levels: 10
+matched_loss: 10
+matched_planes: [11111, 22222]
+matched_size: 3

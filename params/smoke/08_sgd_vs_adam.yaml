@@ -40,3 +40,4 @@ stages:
     batch_size: 10
     epochs: 2
     methods: [sgd+m, adam+m, sign_descent+m]
+sweep_methods: [sgd+m, adam+m]

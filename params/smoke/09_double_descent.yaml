@@ -23,3 +23,4 @@ log_interval: 2
 eval_interval: 2
 max_decode: 20
 curve_widths: [8]
+sample_seeds: [0]

@@ -1,4 +1,4 @@
-"""Notebooks that reproduce studies of how transformers train, with a verdict on every claim."""
+"""Notebooks that reproduce studies of how transformers train, with a finding on every claim."""
 
 import lazy_loader
 

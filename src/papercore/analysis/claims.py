@@ -1,14 +1,17 @@
 """A claim is an effect for each seed and a margin, both fixed before the runs."""
 
 import html
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from papercore.analysis.findings import MIN_SEEDS, Rule
 from papercore.analysis.statistics import Bounds, median, median_interval, span
+from papercore.data.files import finite
+from papercore.runs.progress import counted
 
-MIN_SEEDS = 3
 INTERVAL_FROM_SEEDS = 8
 
 
@@ -24,11 +27,14 @@ class Claim:
     scale: Callable[[Any], str] | None = None  # none: that of its runs' configs
     no_effect: float = 1.0  # the value at which the two sides are level
     evidence: Callable[[Any], str] = lambda results: ""  # the numbers behind the effect
+    gates: Sequence[Callable[[Any], str | None]] = ()  # each says why nothing is tested, if so
+    ours: bool = False  # our own question, which no paper claims
 
     def id_for(self, case: object, cases: Sequence[object]) -> str:
         return claim_id(self.id, case, cases)
 
     def verdict(self, effects: Sequence[Bounds]) -> str:
+        """By the rule that was fixed before the first runs: where every seed lies."""
         if not effects:
             return "not run"
         if len(effects) < MIN_SEEDS:
@@ -41,7 +47,7 @@ class Claim:
 
     def reading(self, effects: Sequence[Bounds], results: Any) -> str:
         """What the runs show, in computed sentences."""
-        return f"{self.shortfall(effects)} {self.evidence(results)}".strip() if effects else ""
+        return self.evidence(results) if effects else ""
 
     def shortfall(self, effects: Sequence[Bounds]) -> str:
         """What the seeds do show, where that is less than the claim."""
@@ -69,6 +75,7 @@ class Claim:
             order = list(results["seed"].unique())
             by_seed = {seed: by_seed[seed] for seed in map(int, order) if seed in by_seed} | by_seed
         effects = list(by_seed.values())
+        rule = Rule(self.holds_if, self.margin, self.no_effect)
         many = len(effects) >= INTERVAL_FROM_SEEDS
         judged_on = "over the median's 95% interval" if many else "for every seed"
         return {
@@ -76,14 +83,31 @@ class Claim:
             "statement": self.statement,
             "rule": f"{self.effect} is {self.holds_if} {self.margin:g} {judged_on}",
             "verdict": self.verdict(effects),
-            "per_seed": [{"seed": seed, **effect.to_json()} for seed, effect in by_seed.items()],
+            "per_seed": [
+                {"seed": seed, **effect.to_json(), "counted": finite(effect.point)}
+                for seed, effect in by_seed.items()
+            ],
             "measured": median(effects).to_json() if effects else None,
             "published": self.published,
             "seeds": list(by_seed),
             "scale": f"{profile} · {self.scale(results)}"
             if self.scale and results is not None
             else profile,
+            **rule.assess([effect.point for effect in effects], self._obstacle(results, effects)),
+            "capped": any(e.low != e.high and not math.isnan(e.point) for e in effects),
+            "headline": "/" not in id,
+            "ours": self.ours,
+            "effect": self.effect.rstrip(","),
+            **asdict(rule),
         }
+
+    def _obstacle(self, results: Any, effects: Sequence[Bounds]) -> str:
+        if results is None:
+            return "Runs that it needs are missing, or are not in this profile."
+        failed = [reason for gate in self.gates if (reason := gate(results))]
+        if not failed and effects and all(str(e) == "unknown" and e.point == 1 for e in effects):
+            return "No run on either side reached the goal."
+        return " ".join(failed)
 
 
 def claim_id(name: str, case: object, cases: Sequence[object]) -> str:
@@ -97,18 +121,32 @@ def claim_id(name: str, case: object, cases: Sequence[object]) -> str:
     return name if case == cases[0] else f"{name}/{case}"
 
 
-def show(verdicts: Sequence[dict[str, Any]]) -> None:
-    """Display each verdict with its evidence, in a notebook."""
+def remarks(claim: Mapping[str, Any]) -> str:
+    """What qualifies an estimate, such as `3 seeds, provisional, capped`."""
+    if not claim["seeds"]:
+        return ""
+    flags = [name for name in ("provisional", "capped") if claim.get(name)]
+    return ", ".join([counted(len(claim["seeds"]), "seed"), *flags])
+
+
+def show(claims: Sequence[Mapping[str, Any]]) -> None:
+    """Display each finding with its evidence, in a notebook."""
     from IPython.display import display
 
-    for v in verdicts:
-        facts = {"Rule": v["rule"], "Published": v["published"], "Scale": v["scale"]}
-        if v["measured"]:
-            each = ", ".join(effect["text"] for effect in v["per_seed"])
-            facts = {"Measured": f"median {v['measured']['text']} (by seed: {each})"} | facts
-        facts |= {"Reading": v["reading"]} if v["reading"] else {}
-        head = f"{v['id']}: {v['verdict']}."
+    for c in claims:
+        each = ", ".join(effect["text"] for effect in c["per_seed"])
+        facts = {
+            "Effect": f"{c['effect']}. The claim is that this is {c['holds_if']} {c['margin']:g}.",
+            "Estimate and 95% interval": c["estimate_text"]
+            and f"{c['estimate_text']}; {remarks(c)}",
+            "By seed": each,
+            "Reading": f"{c['reason']} {c['reading']}".strip(),
+            "Published": c["published"],
+            "Scale": c["scale"],
+        }
+        facts = {name: text for name, text in facts.items() if text}
+        head = f"{c['id']}{' (our question)' * c['ours']}: {c['finding']}."
         items = "".join(f"<li>{name}: {html.escape(text)}</li>" for name, text in facts.items())
-        page = f"<p><b>{html.escape(head)}</b> {html.escape(v['statement'])}</p><ul>{items}</ul>"
-        plain = "\n".join([f"{head} {v['statement']}", *(f"  {k}: {t}" for k, t in facts.items())])
+        page = f"<p><b>{html.escape(head)}</b> {html.escape(c['statement'])}</p><ul>{items}</ul>"
+        plain = "\n".join([f"{head} {c['statement']}", *(f"  {k}: {t}" for k, t in facts.items())])
         display({"text/html": page, "text/plain": plain}, raw=True)

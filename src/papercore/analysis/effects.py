@@ -46,8 +46,8 @@ def median_in_words(effects: Any, cap: float = math.inf) -> str:
 def by_seed(effects: Any) -> dict[int, Bounds]:
     """From a table of effects, or a Series or dict of numbers. NaN is an unknown effect."""
     if isinstance(effects, pd.DataFrame):
-        ends = zip(effects.index, effects["low"], effects["high"], strict=True)
-        return {int(seed): Bounds(float(low), float(high)) for seed, low, high in ends}
+        ends = zip(effects.index, effects["low"], effects["high"], effects["effect"], strict=True)
+        return {int(seed): Bounds(*map(float, values)) for seed, *values in ends}
     pairs: Mapping[Any, Any] = effects
     return {int(seed): _as_bounds(value) for seed, value in pairs.items()}
 

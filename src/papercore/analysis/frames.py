@@ -62,6 +62,12 @@ def _worst(metric: str) -> float:
     return math.inf if metric.endswith(LOSSES) else 0.0 if metric.endswith(SCORES) else math.nan
 
 
+def _is_lost(frame: pd.DataFrame, score: str) -> "pd.Series[bool]":
+    """The rows from where a run diverged, whose score is only a stand-in."""
+    loss = frame.get(f"{score.partition('_')[0]}_loss", frame[score])
+    return frame["diverged"] & (loss == math.inf)
+
+
 def for_display(
     frame: pd.DataFrame, y: str, *, x: str = "epoch", top: float | None = None
 ) -> pd.DataFrame:
@@ -78,6 +84,9 @@ def for_display(
     labels = {variant: f"{variant} ({count} diverged)" for variant, count in counts.items()}
     shown = frame.assign(variant=frame["variant"].replace(labels))
     shown[y] = frame[y].clip(upper=top if top > 0 else 1.0)
+    if y.endswith(SCORES) and x in frame:  # where every seed has diverged there is no score to show
+        all_lost = _is_lost(frame, y).groupby([frame["variant"], frame[x]]).transform("all")
+        shown[y] = shown[y].mask(all_lost.astype(bool))
     if x in ("seconds", "step") and "epoch" in frame:
         alike = [frame[key] for key in ("variant", "batch", "epoch") if key in frame]
         shown[x] = frame[x].groupby(alike).transform("median")
@@ -90,10 +99,12 @@ def over_seeds(frame: pd.DataFrame, y: str, by: Sequence[str], x: str = "") -> p
 
     The median of a column `x` is added, such as the seconds that an epoch's end took to reach.
     """
-    groups = frame.assign(**{y: frame[y].clip(upper=_HUGE)}).groupby(list(by), sort=False)
+    values = frame[y].clip(upper=_HUGE)
+    values = values.mask(_is_lost(frame, y), -_HUGE) if y.endswith(SCORES) else values
+    groups = frame.assign(**{y: values}).groupby(list(by), sort=False)
     shares = {"median": 0.5, "q25": 0.25, "q75": 0.75}  # infinity would spoil its neighbours
     table = pd.DataFrame({name: groups[y].quantile(share) for name, share in shares.items()})
     counts = {"seeds": groups["seed"].nunique(), "diverged": groups["diverged"].sum()}
     if x and x not in by:
         counts[x] = groups[x].median()
-    return table.where(table < _HUGE / 10).assign(**counts).reset_index()
+    return table.where(table.abs() < _HUGE / 10).assign(**counts).reset_index()

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -17,6 +17,16 @@ class Bounds:
 
     low: float
     high: float
+    counted: float | None = field(default=None, compare=False)  # in a mean, if it is not an end
+
+    @property
+    def point(self) -> float:
+        """What it counts as in a mean: its value, or the end that is known. NaN if neither is."""
+        if self.counted is not None:
+            return self.counted
+        if self.high == math.inf and self.low != self.high:
+            return self.low or math.nan
+        return self.high
 
     @staticmethod
     def exact(value: float) -> "Bounds":

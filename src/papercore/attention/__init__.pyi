@@ -12,6 +12,7 @@ from .parameters import (
     StatisticsParameters,
     SweepParameters,
 )
+from .trivial import baselines
 from .variants import looks
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "StatisticsConfig",
     "StatisticsParameters",
     "SweepParameters",
+    "baselines",
     "example_weights",
     "looks",
     "own_figures",

@@ -6,7 +6,7 @@ from papercore.attention import own_data
 from papercore.attention.config import AttentionConfig
 from papercore.attention.text import tokenizer
 from papercore.data.files import atomic, write_json
-from papercore.runs.run import DivergedError, Run
+from papercore.runs.run import DivergedError, GoalReachedError, Run
 
 
 def keep_first(config: AttentionConfig, run: Run, model: Any) -> None:
@@ -22,9 +22,15 @@ def keep_first(config: AttentionConfig, run: Run, model: Any) -> None:
 
 
 def end_epoch(
-    run: Run, epoch: int, metrics: dict[str, float], model: Any, best: dict[str, Any]
+    config: AttentionConfig,
+    run: Run,
+    epoch: int,
+    metrics: dict[str, float],
+    model: Any,
+    best: dict[str, Any],
 ) -> None:
-    """Log the metrics. `best` holds the highest held-out accuracy so far, and its weights."""
+    """Log the metrics, and end the run at `stop_at_acc`. `best` holds the weights that are
+    kept at the end: those of the highest held-out accuracy so far, and the matched ones."""
     try:
         run.log(epoch=epoch, **metrics)
     except DivergedError:
@@ -32,12 +38,25 @@ def end_epoch(
             run.keep("best", best["weights"])
         raise
     if metrics["valid_acc"] > best["valid_acc"]:
-        weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-        best.update(valid_acc=metrics["valid_acc"], weights=weights)
-    if epoch.bit_count() == 1:
+        best.update(valid_acc=metrics["valid_acc"], weights=_copy(model))
+    if epoch.bit_count() == 1 or epoch in (config.keep_epochs or ()):
         run.keep(f"epoch-{epoch}", model.state_dict())
+    if "matched" not in best and metrics["train_loss"] <= (config.keep_at_loss or -1):
+        best["matched"] = _copy(model)
+    if config.stop_at_acc and metrics["train_acc"] >= config.stop_at_acc:
+        keep_last(config, run, model, best)
+        raise GoalReachedError(
+            f"reached {config.stop_at_acc:.0%} training accuracy at epoch {epoch}"
+        )
 
 
-def keep_last(run: Run, model: Any, best: dict[str, Any]) -> None:
+def _copy(model: Any) -> dict[str, Any]:
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
+
+
+def keep_last(config: AttentionConfig, run: Run, model: Any, best: dict[str, Any]) -> None:
+    """`matched` is the first epoch at or below `keep_at_loss`; or the last, if none was."""
+    if config.keep_at_loss:
+        run.keep("matched", best.get("matched") or model.state_dict())
     run.keep("best", best["weights"])
     run.keep("last", model.state_dict())

@@ -6,14 +6,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from papercore.attention import data, listops, own_data, text
 from papercore.attention.tasks import TASKS, TEXT_TASKS
 from papercore.attention.variants import Variant
 from papercore.data.folders import locate, locate_own
 from papercore.data.own_code import OR_OWN, is_own, short_name
-from papercore.data.settings import Count, DataFolder, Number, Seed, Switch, Whole, bare, one_of
+from papercore.data.settings import (
+    Count,
+    DataFolder,
+    Number,
+    Seed,
+    Several,
+    Switch,
+    Whole,
+    bare,
+    one_of,
+)
 from papercore.runs.config import RunConfig
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
 
@@ -36,6 +46,9 @@ MaskName = Annotated[str, one_of("full", "topk", *FIXED_MASKS, "bottomk", "rando
 Activation = Annotated[str, one_of("relu", "gelu", "mish")]
 OptimizerName = Annotated[str, one_of("sgd", "adam"), OR_OWN]
 Width = Annotated[Whole, Field(ge=2, le=16_384)]
+Epochs = Annotated[
+    Several[Count], Field(max_length=1000), AfterValidator(lambda e: sorted(e) or None)
+]
 Depth = Annotated[Whole, Field(ge=1, le=256)]
 
 
@@ -75,6 +88,9 @@ class AttentionConfig(RunConfig):
     tokenizer: Annotated[str, one_of("unigram", "bpe")] | None = None
     vocab_size: Annotated[Whole, Field(ge=8, le=100_000)] | None = None
     seed: Seed = PAPER_SEEDS[0]
+    stop_at_acc: Annotated[Number, Field(gt=0, le=1)] | None = None  # of the training accuracy
+    keep_epochs: Epochs | None = None  # whose weights are kept, besides the powers of two
+    keep_at_loss: Annotated[Number, Field(gt=0)] | None = None  # keeps the checkpoint `matched`
     plain: Switch = None  # train with `model.py` and `train.py`, not with `fast/`
 
     @model_validator(mode="before")
@@ -261,13 +277,13 @@ class AttentionConfig(RunConfig):
         share = min(1, batches * self.batch_size / examples)
         changes: dict[str, Any] = {key: math.ceil(share * (n or 0)) for key, n in counts.items()}
         changes |= {"epochs": max(1, min(self.epochs, int(epochs))), "seed": 0}
-        changes |= {"lr": 1e-3, "lr_decay": 1.0}
+        changes |= {"lr": 1e-3, "lr_decay": 1.0, "stop_at_acc": None}
         if self.task in TASKS and self.task != "listops":
             changes["task"] = "parity"  # they differ in their symbols alone
         return self.model_copy(update=changes), self.epochs / changes["epochs"] / share
 
     def kept_weights(self) -> int:
-        return self.epochs.bit_length() + 3
+        return self.epochs.bit_length() + 3 + len(self.keep_epochs or []) + bool(self.keep_at_loss)
 
     def metrics_bytes(self) -> float:
         return 450 * self.epochs  # in the metrics, the log and the state

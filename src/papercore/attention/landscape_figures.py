@@ -22,12 +22,12 @@ def through_training(found: Landscapes) -> Plot:
     )
     figure = figures.filmstrip(found.grids, _heading(found), unit="epoch", label=LOSS)
     last = [grid for grid in found.grids if grid.step == found.grids[-1].step]
-    return Plot(figure, _cells(found), found.scale, f"After epoch {last[0].step}: {_centres(last)}")
+    return Plot(figure, _cells(found), found.scale, f"{_centres(last)[:-1]}, at the end.")
 
 
 def principal_planes(found: Landscapes) -> Plot:
     """Each training path, on the plane of its first two principal components."""
-    figure = figures.plot(found.grids, levels=40, heading=_heading(found), label=LOSS)
+    figure = figures.plot(found.grids, levels=15, heading=_heading(found), label=LOSS)
     data, said = [_cells(found).assign(panel="plane")], []
     for grid in found.grids:
         if path := grid.path:

@@ -25,7 +25,8 @@ def checkpoints(config: AttentionConfig) -> dict[int, str]:
     {0: 'epoch-0', 1: 'epoch-1', 2: 'epoch-2', 4: 'last'}
     """
     early = [0] + [2**power for power in range((config.epochs - 1).bit_length())]
-    return {epoch: f"epoch-{epoch}" for epoch in early} | {config.epochs: "last"}
+    early += [epoch for epoch in config.keep_epochs or () if epoch < config.epochs]
+    return {epoch: f"epoch-{epoch}" for epoch in sorted(early)} | {config.epochs: "last"}
 
 
 class _OfAttention(Measurement):
@@ -37,6 +38,9 @@ class _OfAttention(Measurement):
     @model_validator(mode="after")
     def _check_against_the_parent(self) -> Self:
         kept = [*checkpoints(self.parent).values(), "best"]
+        kept += ["matched"] if self.parent.keep_at_loss else []
+        if self.parent.stop_at_acc:
+            raise ValueError("`stop_at_acc` ends a run before its checkpoints; remove it")
         if self.checkpoint not in kept:
             raise ValueError(f"`checkpoint` is {self.checkpoint!r}; choose from {', '.join(kept)}")
         if self.parent.n_train and (self.n_examples or 0) > self.parent.n_train:
@@ -54,6 +58,12 @@ class _OfAttention(Measurement):
         if self.checkpoint == "best":
             rows = store.folder(self.parent).metrics()
             return int(max(rows, key=lambda row: row["valid_acc"])["epoch"]) if rows else 0
+        if self.checkpoint == "matched":
+            rows, goal = store.folder(self.parent).metrics(), self.parent.keep_at_loss
+            low = (
+                r["epoch"] for r in rows if r["train_loss"] is not None and r["train_loss"] <= goal
+            )
+            return int(next(low, self.parent.epochs))
         number = re.search(r"\d+", self.checkpoint)
         return int(number[0]) if number else self.parent.epochs
 
@@ -113,7 +123,7 @@ class LandscapeConfig(_OfAttention):
         return 200 * point_count(self.level, self.number)
 
     def columns(self) -> dict[str, Any]:
-        """`step` is the checkpoint's epoch, and unknown here for the best one."""
+        """`step` is the checkpoint's epoch, and unknown here for `best` and `matched`."""
         step = {name: epoch for epoch, name in checkpoints(self.parent).items()}.get(
             self.checkpoint
         )

@@ -1,9 +1,10 @@
 """The parameters of the attention notebooks, and the runs that they stand for."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from papercore.attention import own_data
 from papercore.attention.config import (
@@ -26,8 +27,9 @@ from papercore.data.own_code import is_own, require_distinct_names, short_name
 from papercore.data.settings import Count, Number, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.landscape.patches import GridSize, patches
-from papercore.runs.parameters import Seeds, StudyParameters, entry_of, optional_keys
+from papercore.runs.parameters import Layer, Seeds, StudyParameters, entry_of, optional_keys
 
+KEEP_KEYS = {"keep_epochs", "keep_at_loss"}  # they change no number
 MASK_KEYS = ("mask", "mask_size", "global_tokens")
 RECIPE_KEYS = tuple(
     key for key in AttentionConfig.model_fields if key not in ("study", "task", "seed", *MASK_KEYS)
@@ -45,6 +47,7 @@ Variant = Annotated[
 
 class _TaskRecipe(Recipe):
     task: TaskName | None = None  # none: every task
+    masks: Several[MaskName] | None = None  # the entry's recipe is only for these
     global_tokens: Annotated[Whole, Field(ge=0)] | None = None  # the most that a variant shown has
     n_seeds: dict[str, Count] | None = None  # by a variant's label; the others are left out
 
@@ -78,12 +81,11 @@ class Parameters(StudyParameters, Recipe):
         if own_data.is_own(task):  # the file has its own sizes
             exceptions.insert(0, dict.fromkeys(("n_train", "n_valid", "seq_len")))
         of_task = _TaskRecipe.parse({k: v for entry in exceptions for k, v in entry.items()})
-        recipes = [{k: v for k, v in entry.items() if k in RECIPE_KEYS} for entry in exceptions]
         if task != "listops" and "listops" in self.tasks:
             fixed = fixed | {"data_folder": None}
         most = of_task.global_tokens
         variants = [
-            AttentionConfig.parse(self.layered(recipes, [variant, fixed]) | {"task": task}, task)
+            self._config(task, exceptions, variant, fixed)
             for variant in self._variants(layout)
             if self.variants or most is None or variant.get("global_tokens", 0) <= most
         ]
@@ -95,6 +97,15 @@ class Parameters(StudyParameters, Recipe):
             for variant in variants
             if self._has_seed(variant, number, of_task.n_seeds)
         ]
+
+    def _config(self, task: str, exceptions: list[dict[str, Any]], *last: Layer) -> AttentionConfig:
+        mask = next((layer["mask"] for layer in reversed(last) if "mask" in layer), "full")
+        recipes = [
+            {key: value for key, value in entry.items() if key in RECIPE_KEYS}
+            for entry in exceptions
+            if mask in (entry.get("masks") or [mask])
+        ]
+        return AttentionConfig.parse(self.layered(recipes, last) | {"task": task}, task)
 
     def _has_seed(self, run: AttentionConfig, number: int, n_seeds: dict[str, int] | None) -> bool:
         """`n_seeds` limits the profile's own variants, not those that the user asked for."""
@@ -110,12 +121,13 @@ class Parameters(StudyParameters, Recipe):
         """The task's runs of full attention, then those of `masks` that differ from them in the
         mask alone. None, if either side is absent."""
         runs = [run for layout in self.layouts for run in self.runs(task, layout)]
-        recipes = [run.model_dump(include=set(RECIPE_KEYS)) for run in runs]
+        recipes = [run.model_dump(include=set(RECIPE_KEYS) - KEEP_KEYS) for run in runs]
         pairs = list(zip(recipes, runs, strict=True))
         baseline = next((recipe for recipe, run in pairs if run.mask == "full"), None)
         alike = [run for recipe, run in pairs if recipe == baseline]
         sparse = [run for run in alike if run.mask in masks and run.mask_size == size]
-        return [run for run in alike if run.mask == "full"] + sparse if sparse else []
+        seeds = {run.seed for run in sparse}
+        return [run for run in alike if run.mask == "full" and run.seed in seeds] + sparse
 
     def ideas(self, task: str) -> dict[str, list[AttentionConfig]]:
         """By the name of each mask or optimiser of the user's: the paper's full attention, then
@@ -180,6 +192,12 @@ class Parameters(StudyParameters, Recipe):
 Rate = Annotated[Number, Field(gt=0)]
 
 
+def _tunable(settings: dict[str, Any]) -> dict[str, Any]:
+    if unknown := set(settings) - {"lr", "inv_temp"}:
+        raise ValueError(f"a control is tuned in `lr` and `inv_temp`, not in `{unknown.pop()}`")
+    return settings
+
+
 class SweepParameters(Parameters):
     """Each list holds the values of one figure's panels. An empty one leaves that figure out."""
 
@@ -194,6 +212,43 @@ class SweepParameters(Parameters):
     unigram_depths: Several[Depth] = Field(default=[])
     bpe_depths: Several[Depth] = Field(default=[])
     task: TaskName = "listops"
+    control_task: TaskName = "even_pairs"
+    tuning_seed: Seed = 11
+    tried: dict[str, Annotated[dict[str, Several[Rate]], AfterValidator(_tunable)]] = Field(
+        default={}
+    )
+    chosen: dict[str, Annotated[dict[str, Rate], AfterValidator(_tunable)]] = Field(default={})
+
+    def tuning_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
+        """A control on the tuning seed, at each combination of its values in `tried`."""
+        self.require_unjudged("tuning_seed", self.tuning_seed)
+        return self._control([self.tuning_seed], self._combinations(arm), fixed)
+
+    def control_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
+        """A control on the judged seeds, at the values that `chosen` has for it. Without those,
+        or under another recipe, it is run at all that are tried, on the tuning seed too."""
+        if arm in self.chosen and not (self.recipe_changed and arm in self.tried):
+            return self._control(self.seeds, [self.chosen[arm]], fixed)
+        judged = self._control(self.seeds, self._combinations(arm), fixed)
+        return self.tuning_runs(arm, **fixed) + judged
+
+    def _combinations(self, arm: str) -> list[dict[str, float]]:
+        grid = self.tried.get(arm)
+        values = itertools.product(*grid.values()) if grid else ()
+        return [dict(zip(grid or {}, each, strict=True)) for each in values]
+
+    def _control(
+        self, seeds: list[int], settings: list[dict[str, float]], fixed: Layer
+    ) -> list[AttentionConfig]:
+        task = self.control_task
+        exceptions = [entry for entry in self.by_task if entry.get("task", task) == task]
+        return [
+            self._config(
+                task, exceptions, {"mask_size": self.mask_size, **fixed, **own, "seed": seed}
+            )
+            for seed in seeds
+            for own in settings
+        ]
 
     def sweep(self, key: str, values: Sequence[Any], **fixed: Any) -> list[AttentionConfig]:
         """Full and top-k attention at each value of one config key."""
@@ -201,7 +256,7 @@ class SweepParameters(Parameters):
 
 
 class MeasurementParameters(Parameters):
-    """Figures show the first of `seeds`. Verdicts use them all."""
+    """Figures show the first of `seeds`. Findings use them all."""
 
     unused: ClassVar[dict[str, str]] = Parameters.unused | dict.fromkeys(
         ["layouts", "metric", "split", "x_axis", "log_y", "band", "legend", "share_axes"], ""
@@ -213,6 +268,9 @@ class MeasurementParameters(Parameters):
     checkpoint: Checkpoint = "last"
     n_examples: Count | None = None
     grid_size: GridSize = 21
+    matched_loss: Rate | None = None  # the training loss at which two models are compared
+    matched_planes: Several[Seed] = Field(default=[11111, 22222, 33333, 44444, 55555])
+    matched_size: GridSize = 11  # its grids cover radius 0.5 alone
     extent: Extent = 1.0
     directions: Annotated[str, one_of("tensor", "filter")] = "tensor"
     direction_seeds: Annotated[Several[Seed], Field(min_length=1)] = Field(default=[11111])
@@ -231,6 +289,18 @@ class MeasurementParameters(Parameters):
         shared = plane | {"checkpoint": self.checkpoint, "n_examples": self.n_examples}
         parents = self._parents(task, all_seeds, fixed)
         return self._patches([shared | {"parent": parent} for parent in parents], self.grid_size)
+
+    def matched_grids(self, task: str) -> list[LandscapeConfig]:
+        """Several planes through each seed's models, where each first has `matched_loss`."""
+        if not self.matched_loss:
+            return []
+        shared = {"checkpoint": "matched", "n_examples": self.n_examples, "extent": 0.5}
+        grids = [
+            shared | {"parent": parent, "directions": self.directions, "direction_seed": plane}
+            for parent in self._parents(task, True, {"keep_at_loss": self.matched_loss})
+            for plane in self.matched_planes
+        ]
+        return self._patches(grids, self.matched_size)
 
     def grids_through_training(self, task: str, direction_seed: int) -> list[LandscapeConfig]:
         """A grid at each checkpoint."""
@@ -278,6 +348,7 @@ _OF_FIGURES = [
     "percentiles",
     "radius",
 ]
+_OF_FIGURES += ["matched_loss", "matched_planes", "matched_size"]
 _OF_PLANES = ["extent", "directions", "direction_seeds", "explorer_size", "explorer_examples"]
 
 

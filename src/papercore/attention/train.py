@@ -42,8 +42,8 @@ def train(config: AttentionConfig, run: Run) -> None:
         for name, split in splits.items():
             loss, accuracy = evaluate(model, *split, config.batch_size)
             metrics |= {f"{name}_loss": loss, f"{name}_acc": accuracy}
-        checkpoints.end_epoch(run, epoch, metrics, model, best)
-    checkpoints.keep_last(run, model, best)
+        checkpoints.end_epoch(config, run, epoch, metrics, model, best)
+    checkpoints.keep_last(config, run, model, best)
 
 
 @torch.no_grad()

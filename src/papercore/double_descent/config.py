@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from papercore.data.settings import Count, Number, Seed, Whole, bare, one_of
+from papercore.data.settings import Count, Number, Seed, Switch, Whole, bare, one_of
 from papercore.double_descent import corpus as corpora
 from papercore.runs.config import RunConfig
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
@@ -47,6 +47,7 @@ class TranslationConfig(RunConfig):
     max_decode: Count = 128
     precision: Annotated[str, one_of("fp32", "bf16")] = "fp32"
     seed: Seed = 0
+    calibrate: Switch = None  # also measure the test loss at a fitted temperature, and baselines
 
     @model_validator(mode="before")
     @classmethod
@@ -105,6 +106,7 @@ class TranslationConfig(RunConfig):
             "train_bleu": None,
             "test_bleu": None,
         }
+        rows[self.max_steps] |= {"test_calibrated_loss": None} if self.calibrate else {}
         return [{"step": step} | rows[step] for step in sorted(rows)]
 
     def slug(self) -> str:

@@ -29,7 +29,9 @@ class Parameters(StudyParameters, Recipe):
 
     seeds: Seeds = Field(default=[0, 1, 2])
     figure_seeds: Several[Seed] = Field(default=[])  # none: all of `seeds`
-    selection_seed: Seed | None = None  # picks the width at which more data is judged
+    selection_seed: Seed | None = None  # picks the widths at which claims are judged
+    sample_seeds: Several[Seed] = Field(default=[])  # of the sweep over sizes, to judge it too
+    own_samples: bool = False  # each seed draws its own training pairs
     widths: Annotated[Several[Width], Field(min_length=1)] = Field(default=[64])
     n_train: Annotated[Several[Count], Field(min_length=1)] = Field(default=[4000])
     sample_widths: Several[Width] = Field(default=[])
@@ -46,17 +48,24 @@ class Parameters(StudyParameters, Recipe):
         """A run for each width, sample size and seed; by default the seeds of the figures."""
         recipe, widths, sizes = self.layered(), list(widths), list(sizes)
         return [
-            TranslationConfig.parse(recipe | {"d_model": width, "n_train": size, "seed": seed})
+            TranslationConfig.parse(
+                recipe
+                | {"d_model": width, "n_train": size, "seed": seed}
+                | ({"subsample_seed": seed} if self.own_samples else {})
+            )
             for seed in seeds or self.figure_seeds or self.seeds
             for size in sorted(sizes)
             for width in sorted(widths)
         ]
 
+    def with_selection_seed(self, seeds: list[int]) -> list[int]:
+        if self.selection_seed in seeds:
+            raise UserError("`selection_seed` must not be one of `seeds`; choose a further one")
+        return seeds if self.selection_seed is None else [*seeds, self.selection_seed]
+
     def more_data_runs(self) -> list[TranslationConfig]:
         """The smallest and the largest sample. The selection seed's runs come last."""
         if self.selection_seed is None or len(self.n_train) < 2:
             return []
-        if self.selection_seed in self.seeds:
-            raise UserError("`selection_seed` must not be one of `seeds`; choose a further one")
         sizes = [min(self.n_train), max(self.n_train)]
-        return self.runs(self.widths, sizes, [*self.seeds, self.selection_seed])
+        return self.runs(self.widths, sizes, self.with_selection_seed(self.seeds))

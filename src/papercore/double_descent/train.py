@@ -59,6 +59,11 @@ def train(config: TranslationConfig, run: Run) -> None:
     row = about(config.max_steps)
     for split in dataset.splits:
         row |= evaluate(model, whole(split), config.label_smoothing, split)
+    if config.calibrate and all(map(math.isfinite, row.values())):
+        from papercore.double_descent import calibration  # SciPy, for the runs that need it
+
+        row |= calibration.calibrated(model, whole("valid"), whole("test"))
+        row |= calibration.baselines(whole("train"), whole("test"), len(dataset.vocabulary))
     signature = ""
     for split in ("test", "train") if all(map(math.isfinite, row.values())) else ():
         examples = dataset.splits[split]

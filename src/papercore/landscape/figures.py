@@ -147,7 +147,8 @@ def plot(
 def filmstrip(
     grids: Sequence[Grid], heading: str = "", unit: str = "step", label: str = "Loss"
 ) -> Figure:
-    """Heat maps on one scale: a row for each variant, and a column for each step."""
+    """Heat maps, a row for each variant and a column for each step. An early surface is nearly
+    flat beside a late one, so each column has its own colours, whose range stands beneath it."""
     variants = list(dict.fromkeys(grid.variant for grid in grids))
     steps = sorted({grid.step for grid in grids})
     figure, panels = layout.panels(
@@ -156,20 +157,22 @@ def filmstrip(
         size=(0.95, 0.95),
         gap=0.06,
         down=0.06,
-        bottom=0.12,
+        bottom=0.5,
         shared=False,
         heading=heading,
-        right=0.85,
     )
-    scale = colour_scale(grids)
+    scales = {step: colour_scale(grid for grid in grids if grid.step == step) for step in steps}
     for grid in grids:
         axes = panels[variants.index(grid.variant) * len(steps) + steps.index(grid.step)]
-        draw_grid(axes, grid, "heatmap", scale)
+        draw_grid(axes, grid, "heatmap", scales[grid.step])
     for index, axes in enumerate(panels):
         row, column = divmod(index, len(steps))
         axes.set(xticks=[], yticks=[])
         axes.set_title("" if row else f"{unit} {steps[column]:.12g}", parse_math=False)
         axes.set_ylabel("" if column else variants[row], parse_math=False)
         axes.yaxis.set_label_coords(-0.06, 0.5)
-    layout.colour_bar(panels, scale, label)
+    for axes, scale in zip(panels[-len(steps) :], scales.values(), strict=True):
+        axes.set_xlabel(f"{scale.vmin:.2g} to {scale.vmax:.2g}", size=7)
+        axes.xaxis.set_label_coords(0.5, -0.05)
+    figure.supxlabel(f"{label}, from dark to light", size=8)
     return figure

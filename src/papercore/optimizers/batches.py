@@ -1,5 +1,6 @@
 """A split on the device, cut into micro-batches."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,16 @@ class Stream(Examples):
         table = torch.tensor(ids[: columns * length], device=device).view(columns, length)
         self.tokens, self.following = table[:, :-1], table[:, 1:]
         self.rows, self.targets_per_row = length - 1, columns
+
+    def turned(self, seed: int) -> "Stream":
+        """Each column starts at a random place and wraps round, so a batch has other passages."""
+        starts = np.random.RandomState(seed).randint(self.rows, size=(self.targets_per_row, 1))
+        places = torch.from_numpy((starts + np.arange(self.rows)) % self.rows).to(
+            self.tokens.device
+        )
+        other = copy.copy(self)
+        other.tokens, other.following = (t.gather(1, places) for t in (self.tokens, self.following))
+        return other
 
     def take(self, rows: Tensor | slice, on_host: NDArray[np.int64] | slice) -> Batch:
         return Batch((self.tokens[:, rows],), self.following[:, rows])

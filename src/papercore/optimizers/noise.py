@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from papercore.optimizers.batches import Stream
 from papercore.optimizers.noise_config import NoiseConfig
 from papercore.optimizers.problem import Gradient, Problem
 from papercore.runs.run import DivergedError, Run
@@ -19,6 +20,8 @@ def measure(config: NoiseConfig, run: Run) -> None:
     if config.epoch:
         problem.model.load_state_dict(run.weights_of(config.parent, "last"))
     batches, state = problem.training, dict[str, Any]()
+    if config.draw_batches and isinstance(batches.examples, Stream):
+        batches.examples = batches.examples.turned(config.parent.seed)
     sizes = [rows * batches.examples.targets_per_row for rows in batches.sizes]
     parts = {"state": state, "gradient": Gradient(problem.model), "carried": problem.carried}
     with _full_float32():

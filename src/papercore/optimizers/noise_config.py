@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from papercore.data.settings import Settings, one_of
+from papercore.data.settings import Settings, Switch, one_of
 from papercore.errors import UserError
 from papercore.optimizers.config import UPDATE_KEYS, CountOrZero, OptimizerConfig
 from papercore.runs.config import Measurement, RunConfig
@@ -33,6 +33,7 @@ class NoiseConfig(Measurement):
     parent: OptimizerConfig
     epoch: CountOrZero = 0
     keep_mean: bool = False  # store the mean gradient too
+    draw_batches: Switch = None  # a text's passages are put into batches by the seed
 
     @model_validator(mode="before")
     @classmethod
@@ -42,6 +43,8 @@ class NoiseConfig(Measurement):
             parent = OptimizerConfig.parse(parent, "`parent`")
         if not isinstance(parent, OptimizerConfig):
             return given
+        if parent.data_kind != "text":  # the others are shuffled by the seed in any case
+            given = {**given, "draw_batches": None}
         if epoch := _Epoch.parse({"epoch": given.get("epoch")}).epoch:
             return {**given, "parent": parent.model_copy(update={"epochs": epoch})}
         unused = dict.fromkeys((*UPDATE_KEYS, "eval_interval", "n_valid", "n_test"))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from pydantic import Field, PrivateAttr
 
 from papercore.data.own_code import is_own, require_distinct_names, short_name
-from papercore.data.settings import Settings, Several, Whole, one_of
+from papercore.data.settings import Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.optimizers import chen2021
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
@@ -56,6 +56,7 @@ class _ProblemRecipe(Recipe):
 class _Stage(_ProblemRecipe):
     stage: Annotated[str, one_of(*STAGES)]
     methods: Several[Method] = Field(default=[])
+    chosen: dict[Method, Rate] = Field(default={})  # on the tuning seed
 
 
 class _Variant(Settings):
@@ -90,11 +91,12 @@ class _Parameters(StudyParameters, Recipe):
 
 
 class NoiseParameters(_Parameters):
-    """Figures show the first of `seeds`. The verdict uses them all."""
+    """Figures show the first of `seeds`. Findings use them all."""
 
     unused: ClassVar[dict[str, str]] = _Parameters.unused | {"epochs": "noise_epochs"}
 
     noise_epochs: Annotated[Several[CountOrZero], Field(min_length=1)] = Field(default=[0])
+    draw_batches: bool = False
     bins: Annotated[Whole, Field(ge=2, le=1000)] = 50
 
     def noise(
@@ -102,7 +104,11 @@ class NoiseParameters(_Parameters):
     ) -> list[NoiseConfig]:
         runs = [
             NoiseConfig.parse(
-                {"parent": self._config(problem, *self._own(problem), seed=seed), "epoch": epoch}
+                {
+                    "parent": self._config(problem, *self._own(problem), seed=seed),
+                    "epoch": epoch,
+                    "draw_batches": self.draw_batches,
+                }
             )
             for epoch in sorted(epochs)
             for seed in (self.seeds if all_seeds else self.seeds[:1])
@@ -135,6 +141,8 @@ class Parameters(_Parameters):
     variants: Several[Annotated[dict[str, Any], entry_of(_Variant)]] = Field(default=[])
     families: Several[Annotated[str, one_of(*FAMILIES)]] = Field(default=list(FAMILIES))
     methods: Several[Method] = Field(default=[])  # none: all
+    sweep_methods: Several[Method] = Field(default=[])  # none: each sweep stage's own
+    tuning_seed: Seed | None = None  # none: step sizes are chosen on the judged seeds
     x_axis: Annotated[str, one_of("epoch", "step", "seconds")] = "epoch"
     log_y: bool = True
     band: bool = True
@@ -203,6 +211,9 @@ class Parameters(_Parameters):
     def _grids(self, problem: str, stage: dict[str, Any]) -> dict[str, list[float]]:
         layers = self._layers(problem, stage)
         rates = {name: grid for layer in layers for name, grid in layer.get("rates", {}).items()}
+        if stage["stage"] == "sweep" and self.sweep_methods:  # SGD's grid serves SGD+m if need be
+            rates = {f"{name}+m": grid for name, grid in rates.items()} | rates
+            stage = stage | {"methods": self.sweep_methods}
         usual = [name for name in rates if name in STAGE_METHODS.get(stage["stage"], rates)]
         for method in (methods := stage.get("methods") or usual) or ["any method"]:
             if method not in rates:
@@ -221,10 +232,22 @@ class Parameters(_Parameters):
             layers = self._layers(problem, stage)
             self._made[key] = [
                 self._config(problem, *layers, **fixed, lr=lr, seed=seed)
-                for lr in rates
-                for seed in self.seeds
+                for lr, seed in self._rates_and_seeds(rates, stage.get("chosen", {}).get(method))
             ]
         return self._made[key]
+
+    def _rates_and_seeds(self, rates: list[float], chosen: float | None) -> list[tuple[float, int]]:
+        """The tuning seed runs the whole grid. The others run the chosen rate, where the profile
+        has one for this recipe, and else the whole grid too."""
+        if self.tuning_seed is None:
+            return [(lr, seed) for lr in rates for seed in self.seeds]
+        self.require_unjudged("tuning_seed", self.tuning_seed)
+        judged = [chosen] if chosen and not self.recipe_changed else rates
+        return [
+            (lr, seed)
+            for lr in sorted({*rates, *judged})
+            for seed in ([*self.seeds, self.tuning_seed] if lr in judged else [self.tuning_seed])
+        ]
 
     def _layers(self, problem: str, stage: dict[str, Any]) -> list[dict[str, Any]]:
         """`by_problem` yields to the user's own stage, but not to the paper's."""

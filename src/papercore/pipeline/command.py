@@ -10,10 +10,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from papercore.analysis.claims import remarks
+from papercore.analysis.findings import NOT_TESTED
 from papercore.data.files import require_writable
 from papercore.pipeline import freshness, shipped
 from papercore.pipeline.planning import Plan
-from papercore.pipeline.report.results import Results, spread_of
+from papercore.pipeline.report.results import Results
 from papercore.pipeline.session import NO_TRAIN, WITH_EXPORT
 from papercore.runs.dispatch import Dispatch
 from papercore.runs.export import StoreWithExport, export
@@ -147,10 +149,8 @@ def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
         folders.setdefault(plan.session.folder, set()).update(plan.needs)
     for folder, ids in folders.items():
         for claim in (claim for claim in Results(folder).claims() if claim["id"] in ids):
-            measured = (
-                claim["measured"]
-                and f"measured {claim['measured']['text']} (seeds: {spread_of(claim)})"
-            )
-            lines.append(f"{claim['verdict']:13} {claim['id']:40} {measured or ''}".rstrip())
+            estimate = claim["estimate_text"] and f"{claim['estimate_text']} ({remarks(claim)})"
+            text = claim["reason"] if claim["finding"] == NOT_TESTED else estimate
+            lines.append(f"{claim['finding']:18} {claim['id']:40} {text}")
         lines += [f"Results: {folder}", f"Report: {write_index(folder)}"]
     return "\n".join(lines)

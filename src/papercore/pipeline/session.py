@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from papercore.analysis.captions import scale
-from papercore.analysis.claims import Claim, claim_id
+from papercore.analysis.claims import Claim, claim_id, show
 from papercore.analysis.style import require_style
 from papercore.data.files import nearest_existing, require_writable
 from papercore.errors import InterruptedTrainingError, UserError, suggest
@@ -67,7 +67,7 @@ class Session:
         self._trained = False
         self._aliases = aliases or {}
         self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
-        self._verdicts: list[dict[str, Any]] = []
+        self._findings: dict[str, dict[str, Any]] = {}
 
     def read_export(self) -> None:
         """Count the runs that were shipped with this profile's results as finished."""
@@ -125,7 +125,7 @@ class Session:
             say(f"An experiment: {', '.join(self.changed)} {verb} from the {self.profile} profile.")
         say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
         self._complete(configs)
-        self.needs, self._verdicts, self._trained = needs, [], True
+        self.needs, self._findings, self._trained = needs, {}, True
         local = ("figures", "train", "jobs", "outputs", "device")
         Results(self.folder).begin(
             self._name,
@@ -204,30 +204,36 @@ class Session:
         exhibit.show(id, stem)
 
     def judge(self, id: str, claim: Claim) -> None:
-        """Put the verdict in claims.json, if this claim was selected."""
+        """Put the finding in claims.json, if this claim was selected."""
         self._require_trained()
         if id not in self.needs:
             return
         complete = self.needs[id] and not self.store.missing(self.needs[id])
         data = self._input_of(claim.measure, id) if complete else None
         sizes = f" · {scale(self.needs[id])}" if complete and not claim.scale else ""
-        verdict = claim.judge(id, data, self.label + sizes)
-        reading = claim.reading(effects_of(verdict), data)
-        about = {"margin": claim.margin, "holds_if": claim.holds_if, "reading": reading}
-        Results(self.folder).record([verdict])
+        entry = claim.judge(id, data, self.label + sizes)
+        entry["headline"] = self.parameters.is_headline(id)
+        about: dict[str, Any] = {"margin": claim.margin, "holds_if": claim.holds_if}
+        about["reading"] = claim.reading(effects_of(entry), data)
+        about["case"] = " and ".join(dict.fromkeys(config.title() for config in self.needs[id]))
+        Results(self.folder).record([entry])
         Results(self.folder).note(self._name, claims={id: about | self._save_settings(id)})
-        self._verdicts = [v for v in self._verdicts if v["id"] != id] + [verdict | about]
+        self._findings[id] = entry | about
 
-    def judge_cases(self, claims: Iterable[Claim]) -> None:
-        """`judge` each claim, in every case that was selected."""
+    def judge_cases(self, claims: Sequence[Claim]) -> None:
+        """`judge` each claim, in every case that was selected: its id, or that and a slash."""
         for claim in claims:
-            for id in (id for id in self.needs if id.partition("/")[0] == claim.id):
-                self.judge(id, claim)
+            for id in self.needs:
+                fitting = [c for c in claims if id == c.id or id.startswith(f"{c.id}/")]
+                if fitting and claim is max(fitting, key=lambda each: len(each.id)):
+                    self.judge(id, claim)
+
+    def show_findings(self) -> None:
+        show(list(self._findings.values()))
 
     def show_verdicts(self) -> None:
-        from papercore.analysis.claims import show
-
-        show(self._verdicts)
+        """The released name of `show_findings`."""
+        self.show_findings()
 
     def require_writable(self) -> None:
         """Fail now if results could not be written later, and leave no empty folder behind."""

@@ -56,6 +56,7 @@ def distinct_plans(points: Sequence[Point]) -> list[Plan]:
 
 def summarise(points: Sequence[Point]) -> str:
     """Write the sweep's table and figure. Returns what to tell the user."""
+    from papercore.analysis.tables import Table, save_csv
     from papercore.pipeline.report import sweep
 
     keys, session = list(points[0].values), points[0].plans[0].session
@@ -76,10 +77,12 @@ def summarise(points: Sequence[Point]) -> str:
         sweep.table(rows, keys),
         f"{session.profile} profile, a sweep over {', '.join(keys)}",
     )
-    table.save(folder / "sweep-table", caption)
+    for_readers = table.data[[*keys, "claim", "finding", "estimate"]]
+    Table(for_readers).save(folder / "sweep-table", caption)
+    save_csv(folder / "sweep-table", table.data)  # with the numbers apart, and the verdict
     plot = sweep.figure(rows, keys)
     plot.save(folder / "sweep", f"{caption} · {plot.scale}")
-    shown = table.data[[*keys, "claim", "verdict", "effect", "spread"]].to_string(index=False)
+    shown = for_readers.to_string(index=False)
     return f"\n{shown}\nSweep: {folder / 'sweep.png'}"
 
 

@@ -18,7 +18,7 @@ from papercore.runs import provenance
 from papercore.runs.config import RunConfig
 from papercore.runs.folder import DISK_FULL, NO_MEMORY, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
-from papercore.runs.run import DivergedError, Run, StoppedError
+from papercore.runs.run import DivergedError, GoalReachedError, Run, StoppedError
 
 MAX_SHORTER = 20_000  # lengths to look for
 
@@ -73,6 +73,8 @@ def attempt(
             yield run
         except DivergedError as error:
             status, reason = "diverged", str(error)
+        except GoalReachedError as error:
+            reason = str(error)
         except (LeaseLostError, StoppedError):
             raise
         except Exception as error:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field, create_model
 
 from papercore.data.settings import Seed, Settings, Several
+from papercore.errors import UserError
 
 Seeds = Annotated[Several[Seed], Field(min_length=1, max_length=1000)]
 Layer = Mapping[str, Any]
@@ -31,6 +32,7 @@ class StudyParameters(Settings):
 
     seeds: Seeds = Field(default=[0, 1, 2])
     style: str | None = None  # a matplotlib style, or `paper`
+    headlines: Several[str] = Field(default=[])  # a claim's main case, where it is not the bare id
     # The session sets these two: what differs from the profile, and the profile's values for it.
     changed: list[str] = Field(default=[])
     replaced: dict[str, Any] = Field(default={})
@@ -55,6 +57,19 @@ class StudyParameters(Settings):
                 settings |= {key: changed.get(key) for key in RATE_KEYS if key in recipe}
             settings |= layer
         return settings
+
+    @property
+    def recipe_changed(self) -> bool:
+        """If so, what the profile's file has chosen on a tuning seed no longer applies."""
+        return bool({*self.recipe_keys, "tuning_seed", "by_task", "by_problem"} & set(self.changed))
+
+    def require_unjudged(self, name: str, seed: int | None) -> None:
+        if seed in self.seeds:
+            raise UserError(f"`{name}` must not be one of `seeds`; choose a further one")
+
+    def is_headline(self, id: str) -> bool:
+        name = id.partition("/")[0]
+        return id == next((h for h in self.headlines if h.partition("/")[0] == name), name)
 
     def varied_keys(self) -> list[str]:
         """The config keys that tell variants apart, besides what their labels already say."""

@@ -27,6 +27,10 @@ class DivergedError(Exception):
     """A loss stopped being finite. That is a result, not a failure."""
 
 
+class GoalReachedError(Exception):
+    """The run has what it was for before its last step. It ends there, and is done."""
+
+
 class StoppedError(Exception):
     """The run was asked to stop, and has saved its state."""
 
@@ -179,7 +183,7 @@ class Stack:
     """What a loop over several runs is handed. A single run is a stack of one.
 
     A member counts only while it is `active`. One that resumes from a later step than the others
-    is carried along until they get there, and one that has diverged is carried to the end.
+    is carried along until they get there, and one that has ended is carried to the end.
     """
 
     def __init__(
@@ -219,10 +223,10 @@ class Stack:
 
     @contextlib.contextmanager
     def member(self, index: int) -> Iterator[Run]:
-        """For work on one member. If that diverges or is taken over, the others carry on."""
+        """For work on one member. If that ends early or is taken over, the others carry on."""
         try:
             yield self.runs[index]
-        except (DivergedError, LeaseLostError) as error:
+        except (DivergedError, GoalReachedError, LeaseLostError) as error:
             if not self._on_end:
                 raise
             self.active.remove(index)

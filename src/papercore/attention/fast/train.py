@@ -88,11 +88,11 @@ def train_stack(configs: Sequence[AttentionConfig], stack: Stack) -> None:
                 metrics |= {f"{name}_loss": loss / y.shape[-1], f"{name}_acc": right / y.shape[-1]}
             with stack.member(member) as run:
                 checkpoints.end_epoch(
-                    run, epoch, metrics, parts[member]["model"], parts[member]["best"]
+                    config, run, epoch, metrics, parts[member]["model"], parts[member]["best"]
                 )
     for member in sorted(stack.active):
         with stack.member(member) as run:
-            checkpoints.keep_last(run, parts[member]["model"], parts[member]["best"])
+            checkpoints.keep_last(config, run, parts[member]["model"], parts[member]["best"])
 
 
 def _learner(

@@ -1,14 +1,13 @@
 """Did I reproduce it? Two results folders, claim by claim."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from papercore.analysis.statistics import span
+from papercore.analysis.claims import remarks
 from papercore.errors import UserError
-from papercore.pipeline.report.results import Results, effects_of, median_of, spread_of
+from papercore.pipeline.report.results import Results, effects_of, interval_of
 
 Claim = Mapping[str, Any]
 
@@ -20,10 +19,10 @@ def compare(first: Path, second: Path) -> str:
     for id in claims[0] | claims[1]:
         ours, theirs = (side[id] if side.get(id, {}).get("per_seed") else None for side in claims)
         if ours and theirs:
-            agree = ours["verdict"] == theirs["verdict"]
+            agree = ours["finding"] == theirs["finding"]
             agreeing, shared = agreeing + agree, shared + 1
             lines.append(
-                f"{id}: verdicts {'agree' if agree else 'differ'}; {_distance(ours, theirs)}"
+                f"{id}: findings {'agree' if agree else 'differ'}; {_distance(ours, theirs)}"
             )
         else:
             where = "only in A" if ours else "only in B" if theirs else "in neither"
@@ -39,7 +38,7 @@ def compare(first: Path, second: Path) -> str:
         same = "the same" if both else "unknown, since no notebook is recorded in both"
         lines += ["", f"{section.capitalize()}: {'' if found else same}".rstrip()]
         lines += [f"  {line}  [{', '.join(names)}]" for line, names in found.items()]
-    return "\n".join([*lines, "", f"{agreeing} of the {shared} verdicts in both folders agree."])
+    return "\n".join([*lines, "", f"{agreeing} of the {shared} findings in both folders agree."])
 
 
 def _results_folder(path: Path) -> Path:
@@ -54,27 +53,17 @@ def _results_folder(path: Path) -> Path:
 
 
 def _state(claim: Claim) -> str:
-    return f"{claim['verdict']:13} median {median_of(claim)} (seeds: {spread_of(claim)})"
+    return f"{claim['finding']:18} {claim['estimate_text']} ({remarks(claim)})"
 
 
 def _distance(a: Claim, b: Claim) -> str:
-    """The medians' distance, against the wider of the two ranges over seeds."""
     if effects_of(a) == effects_of(b) and all(e.low == e.high for e in effects_of(a)):
         return "the effects are identical"
-    if min(len(a["per_seed"]), len(b["per_seed"])) < 2:
-        return "one seed gives no spread to judge the effects by"
-    one, other, ranges = median_of(a), median_of(b), [span(effects_of(c)) for c in (a, b)]
-    spread = max(r.high - r.low for r in ranges)
-    if not all(math.isfinite(r.high - r.low) for r in ranges):
-        apart = ranges[0].low > ranges[1].high or ranges[1].low > ranges[0].high
-        return "some effects are only bounds, " + (
-            "but the ranges over seeds do not meet"
-            if apart
-            else "which leave their difference open"
-        )
-    gap = max(0.0, one.low - other.high, other.low - one.high)
-    amount = "more" if gap > spread else "no more"
-    return f"the effects differ by {gap:.3g}, {amount} than the spread over seeds, {spread:.3g}"
+    if not (a["interval"] and b["interval"]):
+        return "too few seeds have an effect to set the estimates against each other"
+    (a_low, a_high), (b_low, b_high) = interval_of(a), interval_of(b)
+    overlap = a_low <= b_high and b_low <= a_high
+    return f"their 95% intervals {'overlap' if overlap else 'do not overlap'}"
 
 
 def _differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> Iterator[str]:

@@ -10,8 +10,9 @@ import jinja2
 import nbformat
 from latex2mathml.converter import convert
 
+from papercore.analysis.claims import remarks
 from papercore.data.files import read_json, write_text
-from papercore.pipeline.report.results import SHIPPED, Results, effects_of, file_name, spread_of
+from papercore.pipeline.report.results import SHIPPED, Results, file_name, spread_of
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("static")),
@@ -21,13 +22,12 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _CODE_OR_MATH = re.compile(r"```.*?```|`[^`\n]*`|\$\$(.+?)\$\$|\$([^$\n]+?)\$", re.DOTALL)
-STRIP_WIDTH = 150
 
 
 def write_index(folder: Path) -> Path:
-    """The report, and its claims as a table in LaTeX and CSV."""
+    """The report, and its findings as a table and as a figure."""
     results = Results(folder)
-    claims = [c | {"spread": spread_of(c), "strip": _strip(c)} for c in results.claims()]
+    claims = [c | {"spread": spread_of(c), "remarks": remarks(c)} for c in results.claims()]
     notebooks: dict[str, dict[str, Any]] = {
         name: note | _prose(folder, name) for name, note in results.notebooks().items()
     }
@@ -36,7 +36,7 @@ def write_index(folder: Path) -> Path:
         for key, values in (note["code"] | note["hardware"]).items():
             origin.setdefault(key, {}).update(dict.fromkeys(values))
     if claims:
-        _save_claims_table(folder, claims)
+        _save_overview(folder, claims)
     page = _TEMPLATES.get_template("index.html").render(
         name=folder.name,
         claims=claims,
@@ -117,31 +117,26 @@ def _prose(folder: Path, name: str) -> dict[str, str]:
     return {"title": title, "departures": section("Departures"), "conclusion": conclusion}
 
 
-def _strip(claim: dict[str, Any]) -> dict[str, Any] | None:
-    """Where each seed lies beside the margin, in pixels. A bound reaches to the edge."""
-    if not claim["per_seed"] or "margin" not in claim:
-        return None
-    effects, margin = effects_of(claim), claim["margin"]
-    known = [margin, 0, *(end for e in effects for end in (e.low, e.high) if abs(end) < 1e300)]
-    low, high = min(known), max(known) + 0.15 * (max(known) - min(known))
-
-    def x(value: float) -> float:
-        return round(5 + (STRIP_WIDTH - 10) * (min(max(value, low), high) - low) / (high - low), 1)
-
-    holds = (x(margin), STRIP_WIDTH) if claim["holds_if"] == "at least" else (0, x(margin))
-    return {"margin": x(margin), "holds": holds, "seeds": [(x(e.low), x(e.high)) for e in effects]}
-
-
-def _save_claims_table(folder: Path, claims: list[dict[str, Any]]) -> None:
+def _save_overview(folder: Path, claims: list[dict[str, Any]]) -> None:
+    """The table and the figure of all findings, unless they are newer than what they show."""
+    made = [folder / name for name in ("claims-table.tex", "claims-table.csv", "findings.png")]
+    sources = [folder / "claims.json", *folder.glob("about/*.json")]
+    newest = max(file.stat().st_mtime_ns for file in sources)
+    if all(file.exists() and file.stat().st_mtime_ns > newest for file in made):
+        return
     import pandas as pd
 
-    from papercore.analysis.tables import Table
+    from papercore.analysis.tables import Table, save_csv
+    from papercore.pipeline.report import overview
 
-    rows = [
-        (c["id"], c["verdict"], (c["measured"] or {}).get("text"), c["spread"], len(c["seeds"]))
+    table = pd.DataFrame(
+        {"claim": c["id"], "verdict": c["verdict"], "median": (c["measured"] or {}).get("text")}
+        | {"spread": c["spread"], "seeds": len(c["seeds"])}
+        | {"finding": c["finding"], "estimate": c["estimate_text"]}
         for c in claims
-    ]
-    data = pd.DataFrame(rows, columns=["claim", "verdict", "median", "spread", "seeds"])
-    Table(data, "", {name: name.capitalize() for name in data.columns}).save(
-        folder / "claims-table", folder.name
     )
+    for_readers = table[["claim", "finding", "estimate", "seeds"]]
+    Table(for_readers, headers={"estimate": "Estimate [95% interval]"}).save(made[0], folder.name)
+    save_csv(made[1], table)
+    plot = overview.figure(claims)
+    plot.save(folder / "findings", f"{folder.name} · {plot.scale}")

@@ -4,12 +4,13 @@ import csv
 import math
 import re
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from papercore.analysis.findings import Rule
 from papercore.analysis.statistics import Bounds, span
 from papercore.data.files import read_json, write_json
 from papercore.errors import UserError
@@ -44,13 +45,13 @@ class Results:
             known = read_json(file) if file.exists() else {}
             write_json(file, {s: known.get(s, {}) | dict(sections.get(s, {})) for s in SECTIONS})
 
-    def record(self, verdicts: Iterable[dict[str, Any]], dropping: Container[str] = ()) -> None:
+    def record(self, claims: Iterable[dict[str, Any]], dropping: Container[str] = ()) -> None:
         """Add, replace or drop entries of claims.json."""
         file = self.folder / "claims.json"
         with self._lock():
             known = read_json(file) if file.exists() else []
             kept = [entry for entry in known if entry["id"] not in dropping]
-            if (entries := {entry["id"]: entry for entry in (*kept, *verdicts)}) or known:
+            if (entries := {entry["id"]: entry for entry in (*kept, *claims)}) or known:
                 write_json(file, list(entries.values()))
 
     def _lock(self) -> FileLock:
@@ -94,10 +95,24 @@ class Results:
             for claim in claims.values():
                 if claim["verdict"] != "not run":
                     span([median_of(claim), *effects_of(claim)])  # raises if a field is amiss
+            claims = {id: c if "finding" in c else _with_a_finding(c) for id, c in claims.items()}
         except (LookupError, TypeError, ValueError):
             raise UserError(f"{file} is not a list of claims: run the notebooks again") from None
         ids = [id for id in dict.fromkeys([*noted, *claims]) if id in claims]
         return [claims[id] | noted.get(id, {}) | {"folder": self.folder.name} for id in ids]
+
+
+def _with_a_finding(claim: dict[str, Any]) -> dict[str, Any]:
+    """The first release stored only verdicts. Its margins below 1 were those of differences."""
+    found = re.fullmatch(r"(.*?),? is (at least|below) (\S+) (for|over) .*", claim["rule"])
+    if not found:
+        raise ValueError(claim["rule"])
+    rule = Rule(found[2], float(found[3]), no_effect=float(float(found[3]) >= 1))
+    fields = rule.assess([effect.point for effect in effects_of(claim)])
+    fields["reason"] = (
+        f"{fields['reason']} Stored by the first release, which had no gates.".strip()
+    )
+    return claim | fields | asdict(rule) | {"effect": found[1], "headline": "/" not in claim["id"]}
 
 
 def _files_changed(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
@@ -118,6 +133,14 @@ def median_of(claim: Mapping[str, Any]) -> Bounds:
     return _bounds(claim["measured"])
 
 
+def interval_of(claim: Mapping[str, Any]) -> tuple[float, float]:
+    """JSON has no infinity, so an endless side is null."""
+    low, high = claim["interval"]
+    all_endless = low is None and all(effect.low == math.inf for effect in effects_of(claim))
+    lowest = math.inf if all_endless else -math.inf
+    return lowest if low is None else low, math.inf if high is None else high
+
+
 def spread_of(claim: Mapping[str, Any]) -> str:
     """From the lowest seed to the highest."""
     effects = sorted(effects_of(claim), key=lambda effect: (effect.low, effect.high))
@@ -132,6 +155,5 @@ def spread_of(claim: Mapping[str, Any]) -> str:
 
 def _bounds(effect: Mapping[str, Any]) -> Bounds:
     infinite = -math.inf if str(effect["text"]).startswith("-") else math.inf
-    return Bounds(
-        *(infinite if effect[end] is None else float(effect[end]) for end in ("low", "high"))
-    )
+    low, high = (infinite if effect[end] is None else float(effect[end]) for end in ("low", "high"))
+    return Bounds(low, high, effect.get("counted"))

@@ -22,7 +22,8 @@ def table(rows: Sequence[Row], keys: Sequence[str]) -> Table:
 
 
 def _cells(row: Row) -> dict[str, Any]:
-    cells = {"claim": row["id"], "verdict": row["verdict"], "effect": "", "spread": spread_of(row)}
+    cells = {"claim": row["id"], "finding": row["finding"], "estimate": row["estimate_text"]}
+    cells |= {"verdict": row["verdict"], "effect": "", "spread": spread_of(row)}
     if row["per_seed"]:
         ends = span(effects_of(row))
         cells |= {"effect": row["measured"]["text"], "median": row["measured"]["value"]}
@@ -43,11 +44,13 @@ def figure(rows: Sequence[Row], keys: Sequence[str]) -> Plot:
     for axes, claim in zip(panels, claims, strict=True):
         own = [row for row in rows if row["id"] == claim]
         for index, line in enumerate(lines):
-            colour, medians = style.CYCLE[index % len(style.CYCLE)], []
+            colour, estimates = style.CYCLE[index % len(style.CYCLE)], []
             shift = 0.3 * ((index + 0.5) / len(lines) - 0.5)
             for row in (row for row in own if _line(row, keys) == line):
                 x = places.index(row["point"][keys[0]]) + shift
-                medians.append((x, (row["measured"] or {}).get("value")))
+                estimates.append((x, row["estimate"]))
+                if row["interval"] and None not in row["interval"]:
+                    axes.vlines(x, *row["interval"], color=colour, lw=1)
                 if all(str(effect) == "unknown" for effect in effects_of(row)):
                     note = "unknown" if row["per_seed"] else "not run"
                     place: dict[str, Any] = {
@@ -60,18 +63,21 @@ def figure(rows: Sequence[Row], keys: Sequence[str]) -> Plot:
                     axes.plot(x, *_mark(effect), color=colour, alpha=0.55)
                     about = row["point"] | {"claim": claim, "seed": seed}
                     points.append(about | {"low": effect.low, "high": effect.high})
-            xy = pd.DataFrame(medians, columns=["x", "y"], dtype=float)
+            xy = pd.DataFrame(estimates, columns=["x", "y"], dtype=float)
             look: dict[str, Any] = {"color": colour, "linestyle": ("-", "--", ":")[index // 6 % 3]}
             axes.plot(
                 xy["x"],
                 xy["y"],
                 marker="_",
                 markersize=10,
-                label=_short(line, 60) or "median",
+                label=_short(line, 60) or "estimate and 95% interval",
                 **look,
             )
         if "margin" in own[0]:
             axes.axhline(own[0]["margin"], color=style.GREY, linestyle=":", label="margin")
+        if own[0]["no_effect"] == 1 and axes.dataLim.y0 > 0:
+            axes.set_yscale("log")
+            style.value_ticks(axes.yaxis)
         every = -(-len(places) // 8)
         labels = [_short(place, 60 // min(8, len(places))) for place in places[::every]]
         axes.set_xticks(range(0, len(places), every), labels, parse_math=False)

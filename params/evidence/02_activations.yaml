@@ -1,0 +1,10 @@
+# GELU and Mish on the half-size Even Pairs, in place of the short ListOps.
+#   papercore run 02 --profile evidence --reuse-export
+# 2 activations x 6 variants x 10 seeds = 120 runs, about half a core-hour.
+base: paper
+profile: evidence
+device: auto
+tasks: [even_pairs]
+layouts: [compact]
+by_task:
+  - {task: even_pairs, d_model: 32, d_mlp: 32, n_layers: 3, dropout: 0.0, lr: 0.3, epochs: 45, n_train: 1000, n_valid: 500, seq_len: 15}

@@ -1,0 +1,50 @@
+# Like against like on 15,000 tokens of PTB, with the small batch for the paper's 100 epochs.
+#   papercore run 08 --profile evidence --reuse-export
+# About 3 core-hours, if seed 11 is run first and its choices written here: see docs/results.md.
+base: paper
+profile: evidence
+device: auto
+sweep_methods: [sgd+m, adam+m]
+problems: [mnist, ptb]
+by_problem:
+  - problem: mnist
+    n_train: 512
+    n_valid: 500
+    rates:
+      sgd: [0.1, 0.32, 1.0, 3.2]
+      sgd+m: [0.01, 0.032, 0.1, 0.32, 1.0]
+      adam: [0.001, 0.0032, 0.01, 0.032]
+      adam+m: [0.001, 0.0032, 0.01, 0.032]
+      sign_descent+m: [0.0001, 0.00032, 0.001, 0.0032, 0.01]
+  - problem: ptb
+    n_train: 15000
+    n_valid: 2000
+    vocab_size: 1000
+    d_model: 32
+    d_head: 16
+    d_mlp: 64
+    n_heads: 2
+    n_layers: 2
+    seq_len: 32
+    rates:
+      sgd: [0.1, 0.32, 1.0, 3.2]
+      sgd+m: [0.018, 0.032, 0.056, 0.1, 0.18, 0.32, 0.56, 1.0, 1.8]
+      adam: [0.00032, 0.001, 0.0032, 0.01, 0.032]
+      adam+m: [0.00056, 0.001, 0.0018, 0.0032, 0.0056, 0.01, 0.018, 0.032]
+      normalized_gd: [0.32, 1.0, 3.2]
+      normalized_gd+m: [0.1, 0.32, 1.0, 3.2]
+      sign_descent: [0.001, 0.0032, 0.01, 0.032, 0.1]
+      sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
+stages:
+  - {problem: mnist, stage: small, batch_size: 16, epochs: 10}
+  - {problem: mnist, stage: sweep, batch_size: 128, epochs: 20, eval_interval: 4}
+  - {problem: mnist, stage: full, batch_size: 256, epochs: 40, eval_interval: 8}
+  - {problem: ptb, stage: small, batch_size: 4, epochs: 100, eval_interval: 10}
+  - {problem: ptb, stage: sweep, batch_size: 32, epochs: 30, eval_interval: 6}
+  - {problem: ptb, stage: full, batch_size: 128, epochs: 100, eval_interval: 5}
+  - problem: ptb
+    stage: no-dropout
+    batch_size: 128
+    epochs: 100
+    eval_interval: 2
+    methods: [sgd+m, adam+m, sign_descent+m]

@@ -1,0 +1,29 @@
+# The width sweep on five seeds and the sweep over samples on ten, each seed with its own pairs.
+#   papercore run 09 --profile evidence --reuse-export
+# 8 widths x 2 sizes x 6 seeds, and 2 widths x 4 sizes x 11 seeds. About 1.5 core-hours.
+base: paper
+profile: evidence
+device: auto
+seeds: [0, 1, 2, 3, 4]
+selection_seed: 11
+headlines: [more-data-hurts/sweep]
+figure_seeds: []
+widths: [4, 8, 12, 16, 24, 32, 48, 64]
+n_train: [150, 675]
+sample_widths: [24, 32]
+sample_sizes: [75, 300, 450, 675]
+sample_seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
+pool: valid
+tokenizer: unigram
+vocab_size: 500
+max_words: 12
+n_valid: 200
+n_test: 500
+n_layers: 1
+n_heads: 2
+max_len: 128
+max_steps: 2500
+max_tokens: 768
+warmup_steps: 200
+max_decode: 64
+curve_widths: [12, 24]
