@@ -58,8 +58,12 @@ def test_smoke_makes_every_figure_and_claim(smoke):
     assert str(folder) in result.stdout
     claims = {claim["id"]: claim for claim in json.loads((folder / "claims.json").read_text())}
     fields = "id statement rule verdict per_seed measured published seeds scale"
-    assert list(claims["topk-learns-faster"]) == fields.split()
-    assert len({id.partition("/")[0] for id in claims}) == 10
+    fields += " estimate interval finding provisional headline"
+    assert set(claims["topk-learns-faster"]) >= set(fields.split())
+    assert len({id.partition("/")[0] for id in claims}) == 14
+    headlines = [id.partition("/")[0] for id, claim in claims.items() if claim["headline"]]
+    assert len(headlines) == len(set(headlines)) == 14
+    assert {claim["finding"] for claim in claims.values()} == {"not tested"}
     assert {claim["verdict"] for claim in claims.values()} == {"inconclusive"}  # one seed
     assert (folder / "metrics/n20-seed0/metrics_d8.jsonl").exists()
     assert {file.stem for file in folder.glob("figures/attention/*.csv")} >= paper_outputs()
@@ -106,7 +110,7 @@ def test_no_train_draws_what_exists_and_lists_the_rest(store):
     result = papercore(*ONE_FIGURE, "--figure", "topk-learns-faster/parity", "--no-train")
     assert "7 runs missing" in result.stdout
     assert "even_pairs-topk5-" in result.stdout
-    assert "not run" in result.stdout
+    assert "not tested" in result.stdout
     assert len(store.folders()) == 1
     assert "top-5" not in (store.outputs / "smoke/figures/attention/fig1btop.csv").read_text()
 
@@ -150,7 +154,12 @@ def test_notebooks_survive_runs_that_all_diverged(store):
     changes = ["--set", "lr=1e30", "--set", "tasks=missing_duplicates", "--set", "activations=relu"]
     papercore("run", "05", "06", "--profile", "smoke", *changes)
     claims = [json.loads(file.read_text()) for file in store.outputs.glob("smoke-*/claims.json")]
-    assert sorted(claim["measured"]["text"] for (claim,) in claims) == ["unknown", "∞"]
+    claims = {claim["id"]: claim for own in claims for claim in own}
+    assert [claims[id]["measured"]["text"] for id in ("topk-smoother", "bounds-hold")] == [
+        "unknown",
+        "∞",
+    ]
+    assert {claim["reason"] for claim in claims.values()} == {"Every run diverged."}
 
 
 def test_a_failed_run_or_notebook_does_not_stop_the_others(store, tmp_path):

@@ -137,6 +137,7 @@ def test_released_notebooks_draw_the_numbers_that_ship(released, store, monkeypa
 
     monkeypatch.setattr(Plot, "save", save_the_numbers)
     monkeypatch.setattr(Plot, "show", lambda *_: None)
+    shutil.copytree(ROOT / "params", released / "params", dirs_exist_ok=True)  # the runs that ship
     for notebook in Notebook.all():
         run_here(notebook, profile="laptop")
     assert not store.folders()

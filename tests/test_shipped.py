@@ -11,51 +11,36 @@ import nbformat
 import pytest
 from helpers import ROOT, assert_same_numbers, papercore, require
 
+from papercore.analysis.claims import remarks
 from papercore.pipeline.planning import plan_notebooks
-from papercore.pipeline.report.results import Results, effects_of
+from papercore.pipeline.report.results import Results
 
 SHIPPED, README = ROOT / "outputs/laptop", ROOT / "README.md"
 TABLE = re.compile(r"(?<=<!-- claims -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def claims_table():
-    rows = [
-        "| Claim, and its effect | On | Verdict | Effect, by seed | Holds if |",
-        "|---|---|---|---|---|",
-    ]
-    cases = {}
-    for claim in Results(SHIPPED).claims():
-        cases.setdefault(claim["id"].partition("/")[0], []).append(claim)
-    for name, claims in cases.items():
-        for claim in claims:
-            link = f"[`{name}`](outputs/laptop/notebooks/{claim['notebook']}.ipynb)"
-            effect, _, _ = claim["rule"].rpartition(f" is {claim['holds_if']} ")
-            what = f"{link} {claim['statement']}<br>*{effect.rstrip(',')}.*" * (claim is claims[0])
-            verdict = f"**{claim['verdict']}**"
-            if re.search(rf"direction, [^,]*, shows in {len(claim['seeds'])}\.", claim["reading"]):
-                verdict += "; every seed has the direction"
-            effects = ", ".join(map(str, effects_of(claim)))
-            rule = f"{claim['holds_if']} {claim['margin']:g}"
-            rows.append(f"| {what} | {case_of(claim)} | {verdict} | {effects} | {rule} |")
+    rows = ["| Claim | On | Finding | Effect [95% interval] | Margin |", "|---|---|---|---|---|"]
+    for claim in (claim for claim in Results(SHIPPED).claims() if claim["headline"]):
+        link = f"[{claim['statement']}](outputs/laptop/notebooks/{claim['notebook']}.ipynb)"
+        what = f"{link}{' (Our question.)' * claim['ours']}<br>*{claim['effect']}*"
+        case = re.sub(r", [\w-]+", "", claim["case"])  # the data, without the model
+        effect = f"{claim['estimate_text']}; {remarks(claim)}"
+        effect = claim["reason"] if claim["finding"] == "not tested" else effect
+        margin = f"{claim['holds_if']} {claim['margin']:g}"
+        rows.append(f"| {what} | {case} | **{claim['finding']}** | {effect} | {margin} |")
     return "\n".join(rows) + "\n"
 
 
-def case_of(claim):
-    """The data that the claim's scale names."""
-    if pairs := re.search(r"IWSLT.*?: (.*?) training pairs", claim["scale"]):
-        return f"IWSLT'14, {pairs[1]} pairs"
-    return " and ".join(
-        re.findall(r"· ([A-Z][\w -]*)(?:, [\w-]+)?: (?!\w+, [\w-]+, )", claim["scale"])
-    )
-
-
-def test_the_readme_has_the_shipped_verdicts():
+def test_the_readme_has_the_shipped_findings():
     assert TABLE.search(README.read_text(encoding="utf-8"))[0] == claims_table()
 
 
-def test_all_ten_claims_have_a_verdict_on_three_seeds():
+def test_every_claim_has_one_headline_and_three_seeds():
     claims = json.loads((SHIPPED / "claims.json").read_bytes())
-    assert len([claim for claim in claims if "/" not in claim["id"]]) == 10
+    headlines = [claim["id"].partition("/")[0] for claim in claims if claim["headline"]]
+    assert sorted(headlines) == sorted({claim["id"].partition("/")[0] for claim in claims})
+    assert len(headlines) == 14
     assert min(len(claim["per_seed"]) for claim in claims) >= 3
 
 
@@ -111,7 +96,10 @@ def test_no_train_redraws_everything_without_data_or_weights(store):
             assert_same_numbers(again, file)
 
     def verdicts(folder):
-        return {c["id"]: (c["verdict"], c["measured"]["text"]) for c in Results(folder).claims()}
+        return {
+            c["id"]: (c["verdict"], c["finding"], c["measured"]["text"])
+            for c in Results(folder).claims()
+        }
 
     assert verdicts(redrawn) == verdicts(SHIPPED)
     assert (redrawn / "explorer.html").is_file()

@@ -46,6 +46,7 @@ def test_a_swept_value_beats_a_tasks_exception_even_if_it_is_the_profiles():
 def test_any_parameter_can_be_tabulated(tmp_path):
     (claim,) = Results(results(tmp_path, [1, (2, float("inf")), 3])).claims()
     unjudged = claim | {"verdict": "not run", "per_seed": [], "seeds": [], "measured": None}
+    unjudged |= {"finding": "not tested", "estimate": None, "interval": None, "estimate_text": ""}
     rows = [claim | {"point": {"seeds": "[1]"}}, unjudged | {"point": {"seeds": "[2]"}}]
     assert sweep.table(rows, ["seeds"]).data["seeds"].tolist() == ["[1]", "[2]"]
     assert sweep.figure(rows, ["seeds"]).data["low"].tolist() == [1, 2, 3]
@@ -122,17 +123,15 @@ def results(folder, effects, name="x", **notes):
 @pytest.mark.parametrize(
     ("other", "said"),
     [
-        ([2, 3, 4], "verdicts agree; the effects are identical"),
-        (
-            [3, 4, 5],
-            "verdicts agree; the effects differ by 1, no more than the spread over seeds, 2",
-        ),
-        ([0.1, 0.2, 0.3], "verdicts differ; the effects differ by 2.8, more than"),
-        ([(2, float("inf"))] * 3, "only bounds, which leave their difference open"),
-        ([9], "one seed gives no spread"),
+        ([2, 3, 4], "findings agree; the effects are identical"),
+        ([2.1, 3, 4.4], "findings agree; their 95% intervals overlap"),
+        ([0.1, 0.11, 0.12], "findings differ; their 95% intervals do not overlap"),
+        ([float("inf")] * 3, "do not overlap"),
+        ([(2, float("inf"))] * 3, "2.0 [2.0, 2.0] (3 seeds, provisional, capped)"),
+        ([9], "too few seeds"),
     ],
 )
-def test_compare_sets_a_difference_against_the_spread(tmp_path, other, said):
+def test_compare_sets_the_intervals_against_each_other(tmp_path, other, said):
     a = results(tmp_path / "a", [2, 3, 4], code={"torch": ["1"]})
     text = compare(a, results(tmp_path / "outputs/b", other, code={"torch": ["2"]}).parent)
     assert said in text

@@ -1,6 +1,6 @@
 # Evidence on a CPU: two tasks of 01, at 41 x 41 on a part of the training set.
 #   papercore run 05 --profile laptop
-# 12 grids for the verdicts, and 40 through training.
+# 12 grids for the findings, and 40 through training.
 base: paper
 profile: laptop
 device: auto

@@ -1,6 +1,6 @@
 # The paper's settings: Figures 5 and 23-27. It needs a GPU, and its cost is unmeasured.
 #   papercore run 05 --profile paper
-# The figures use the paper's seed, 140439608; the verdict adds two more.
+# The figures use the paper's seed, 140439608; the finding adds two more.
 base: paper
 profile: paper
 device: cuda

@@ -1,6 +1,6 @@
 # The paper's settings: Figures 21 and 22, and Table 6. It needs a GPU, and its cost is unmeasured.
 #   papercore run 06 --profile paper
-# The table uses the paper's seed, 140439608; the verdict adds two more.
+# The table uses the paper's seed, 140439608; the finding adds two more.
 base: paper
 profile: paper
 device: cuda

@@ -1,7 +1,7 @@
 # The paper's settings. It needs a GPU, and its cost is unmeasured.
 #   papercore run 09 --profile paper
 # 24 widths x 2 sample sizes x 4 seeds, and 59 sample sizes x 2 widths x 1 seed.
-# The figures show one seed, as the paper's do; the verdicts use the others too.
+# The figures show one seed, as the paper's do; the findings use the others too.
 # First: papercore data prepare iwslt14
 base: paper
 profile: paper

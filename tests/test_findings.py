@@ -1,0 +1,194 @@
+"""Estimates, intervals, findings and gates."""
+
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, run_here, tiny, trained
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from papercore import analysis, attention, load_runs
+from papercore.analysis.findings import Rule
+from papercore.pipeline.notebooks import Notebook
+from papercore.pipeline.report import overview
+from papercore.pipeline.report.results import Results
+from papercore.runs.execute import execute
+
+RATIO, BELOW, DIFFERENCE = Rule("at least", 1.5, 1), Rule("below", 1.5, 1), Rule("at least", 0.1, 0)
+INF, NAN = math.inf, math.nan
+
+
+@given(st.lists(st.floats(0.01, 100), min_size=3, max_size=12, unique=True))
+def test_intervals_equal_scipys(values):
+    for rule, forth, back in [(RATIO, np.log, np.exp), (DIFFERENCE, np.array, np.array)]:
+        found = rule.assess(values)
+        if np.ptp(forth(values)) > 1e-6:
+            expected = stats.ttest_1samp(forth(values), 0).confidence_interval(0.95)
+            assert found["interval"] == pytest.approx(back(expected))
+        assert found["estimate"] == pytest.approx(back(forth(values).mean()))
+        assert found["provisional"] == (len(values) < 5)
+
+
+@pytest.mark.parametrize("seeds", [3, 5, 10])
+def test_a_true_effect_at_the_line_crosses_it_once_in_forty(seeds):
+    noise = np.random.RandomState(seeds).normal(0, 0.3, (2000, seeds))
+
+    def share(rule, effects, *findings):
+        return np.mean([rule.assess(row)["finding"] in findings for row in effects.tolist()])
+
+    once_in_forty = pytest.approx(0.025, abs=0.01)
+    assert share(RATIO, 1.5 * np.exp(noise), "holds") == once_in_forty
+    assert share(RATIO, np.exp(noise), "holds", "holds in direction") == once_in_forty
+    assert share(BELOW, 1.5 * np.exp(noise), "holds") == once_in_forty
+    assert share(DIFFERENCE, 0.1 + noise, "holds") == once_in_forty
+
+
+@pytest.mark.parametrize(
+    ("rule", "effects", "finding", "reason"),
+    [
+        (RATIO, [3, 3.1, 3.2], "holds", ""),
+        (RATIO, [1.2, 1.21, 1.22], "holds in direction", ""),
+        (RATIO, [0.99, 1, 1.02], "does not hold", ""),
+        (RATIO, [0.5, 2, 4], "unclear", ""),
+        (BELOW, [1.2, 1.21, 1.22], "holds", ""),
+        (BELOW, [3, 3.1, 3.2], "does not hold", ""),
+        (BELOW, [1.4, 1.5, 1.6], "unclear", ""),
+        (RATIO, [1.5] * 3, "holds", "same effect"),
+        (DIFFERENCE, [0, 0, 0], "does not hold", "same effect"),
+        (RATIO, [INF, 3, 3.1], "holds", "0 or infinity"),
+        (RATIO, [INF, 0.5, 0.5], "unclear", "0 or infinity"),
+        (RATIO, [0, 3, 3], "unclear", "0 or infinity"),
+        (RATIO, [0, 0, 0], "does not hold", "0 or infinity"),
+        (RATIO, [INF] * 3, "holds", "0 or infinity"),
+        (RATIO, [0, INF, INF], "unclear", "0 or infinity"),
+        (DIFFERENCE, [-INF, 1, 2], "unclear", "0 or infinity"),
+        (RATIO, [NAN, 3, 3, 3], "unclear", "only 3 of 4"),
+        (RATIO, [NAN] * 3, "not tested", "for no seed"),
+        (RATIO, [9], "not tested", "this has 1"),
+        (RATIO, [9, INF], "not tested", "this has 2"),
+        (RATIO, [], "not tested", "this has 0"),
+    ],
+)
+def test_every_case_has_a_finding_and_its_reason(rule, effects, finding, reason):
+    found = rule.assess(effects)
+    assert (found["finding"], bool(found["reason"])) == (finding, bool(reason))
+    assert reason in found["reason"]
+    assert "nan" not in json.dumps(found, allow_nan=False)
+
+
+def judged(full, top, **options):
+    effects = analysis.ratio(pd.Series(full), pd.Series(top), cap=61)
+    claim = analysis.Claim("c", "", "", "at least", 1.5, lambda _: effects, **options)
+    return claim.judge("c", "runs", "a profile")
+
+
+def test_a_run_that_never_arrives_counts_as_one_epoch_more():
+    entry = judged([61, 40, 50], [10, 10, 10])
+    assert entry["estimate"] == pytest.approx(stats.gmean([6.1, 4, 5]))
+    assert (entry["capped"], entry["per_seed"][0]["text"]) == (True, "≥ 6.1")
+    assert not judged([60, 40, 50], [10, 10, 10])["capped"]
+    assert "No run on either side" in judged([61] * 3, [61] * 3)["reason"]
+
+
+def test_only_seeds_that_pair_are_judged():
+    entry = judged({1: 30, 2: 30, 3: 40}, {2: 10, 3: 10, 4: 10})
+    assert (entry["seeds"], entry["finding"]) == ([2, 3], "not tested")
+
+
+def test_the_figure_shows_odd_findings_too(tmp_path):
+    cases = ([INF] * 3, [0, 30, INF], [61] * 3, [30], [])
+    claims = [judged(full, [10] * len(full)) | {"id": f"${n}"} for n, full in enumerate(cases)]
+    plot = overview.figure(claims)
+    plot.save(tmp_path / "findings", "")
+    assert [label.get_text() for label in plot.figure.axes[0].get_yticklabels()] == [
+        c["id"] for c in claims
+    ]
+
+
+def test_the_first_releases_verdicts_open_as_findings(tmp_path):
+    kept = [
+        "id",
+        "statement",
+        "rule",
+        "verdict",
+        "per_seed",
+        "measured",
+        "published",
+        "seeds",
+        "scale",
+    ]
+    shipped = json.loads((ROOT / "outputs/laptop/claims.json").read_bytes())
+    (tmp_path / "claims.json").write_text(json.dumps([{k: c[k] for k in kept} for c in shipped]))
+    for now, old in zip(shipped, Results(tmp_path).claims(), strict=True):
+        assert old["estimate"] == pytest.approx(now["estimate"])
+        assert old["finding"] == now["finding"] or now["finding"] == "not tested"
+
+
+@pytest.fixture(scope="module")
+def curves(tmp_path_factory):
+    """The names that notebook 01 defines."""
+    chosen = {"figures": ["topk-learns-faster"], "outputs": tmp_path_factory.mktemp("outputs")}
+    return run_here(Notebook.find("01"), profile="laptop", **chosen)
+
+
+def shipped_runs(**filters):
+    seeds = list(attention.PAPER_SEEDS[:3])
+    return load_runs(ROOT / "outputs/laptop", seed=seeds, activation="relu", **filters)
+
+
+@pytest.mark.slow
+def test_the_first_shipped_runs_under_the_new_rule(curves):
+    def finding(claim, frame):
+        return curves[claim].judge("x", frame, "")
+
+    even_pairs = shipped_runs(task="even_pairs", d_model=64, global_tokens=0)
+    faster = finding("FASTER", even_pairs[even_pairs["mask"].isin(["full", "topk"])])
+    assert (faster["finding"], faster["estimate_text"]) == ("holds", "8.7 [3.2, 23.5]")
+    fixed = finding("FIXED", even_pairs[even_pairs["mask"] != "topk"])
+    assert (fixed["finding"], fixed["verdict"]) == ("not tested", "supported")
+    assert "add a global token" in fixed["reason"]
+    listops = finding(
+        "FASTER", shipped_runs(task="listops", n_layers=3, lr=1, mask=["full", "topk"])
+    )
+    assert listops["finding"] == "not tested"
+    assert "a trivial baseline has 30.0%" in listops["reason"]
+    duplicates = shipped_runs(task="missing_duplicates", mask=["full", "banded"])
+    assert finding("FIXED", duplicates)["finding"] != "not tested"
+    assert attention.baselines(duplicates).repeated == pytest.approx(0.105, abs=0.006)
+    (gap,) = (
+        c for c in Results(ROOT / "outputs/laptop").claims() if c["id"] == "gap-at-small-batch"
+    )
+    assert (gap["finding"], gap["estimate_text"]) == ("holds in direction", "1.07 [1.03, 1.11]")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "connects"),
+    [
+        ({"mask": "banded", "n_layers": 5}, False),
+        ({"mask": "banded", "n_layers": 9}, True),  # the band reaches further at the two ends
+        ({"mask": "block", "n_layers": 50}, False),
+        ({"mask": "block", "n_layers": 1, "global_tokens": 1}, True),
+        ({"mask": "banded", "n_layers": 4, "task": "missing_duplicates"}, False),
+        ({"mask": "banded", "n_layers": 5, "task": "missing_duplicates"}, True),
+    ],
+)
+def test_the_gate_of_the_fixed_masks(curves, changes, connects):
+    assert curves["connects"](attention.AttentionConfig(**changes).columns()) == connects
+
+
+@pytest.mark.slow
+def test_a_run_that_diverged_at_once_has_no_accuracy(curves, store):
+    trained(store, tiny())
+    wild = tiny(mask="topk", lr=1e30)
+    assert execute(wild, store.folder(wild))[0] == "diverged"
+    frame = load_runs(store.outputs)
+    plot, table = curves["compact"](frame, "valid_acc"), curves["summary"](frame)
+    assert plot.says.endswith("while top-5 diverged.")
+    assert plot.data.query("variant == 'top-5'")["median"].isna().all()
+    assert table.data.loc["top-5", ["best_valid_acc", "last_valid_acc"]].isna().all()
+    assert curves["learnt_nothing"](frame[frame["diverged"]]) == "Every run diverged."

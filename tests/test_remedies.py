@@ -1,0 +1,129 @@
+"""What the findings need of the runs: early stops, kept weights, tuning seeds, own data."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import numbers, run_here, small_digits, small_text, tiny, trained
+
+from papercore import UserError, load_model
+from papercore.attention import LandscapeConfig
+from papercore.double_descent import TranslationConfig, calibration
+from papercore.double_descent.data import load_dataset
+from papercore.double_descent.scoring import make_batches
+from papercore.optimizers import NoiseConfig
+from papercore.optimizers.batches import Stream
+from papercore.pipeline.notebooks import Notebook
+from papercore.pipeline.planning import plan_notebooks
+from papercore.runs import Store
+from papercore.runs.execute_stack import execute_stack
+
+LEARNS = {"task": "stack_manipulation", "epochs": 8, "lr": 0.3, "dropout": 0}
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_run_stops_at_its_goal_with_the_numbers_of_a_whole_one(store, plain):
+    whole = numbers(trained(store, tiny(**LEARNS, plain=plain)))
+    goal = max(row["train_acc"] for row in whole[:6])
+    epoch = next(row["epoch"] for row in whole if row["train_acc"] >= goal)
+    config = tiny(**LEARNS, plain=plain, stop_at_acc=goal)
+    folder = store.folder(config)
+    ((status, reason),) = execute_stack([config], [folder])
+    assert (status, numbers(folder)) == ("done", whole[:epoch])
+    assert reason.endswith(f"at epoch {epoch}")
+    assert not load_model(folder.path).training
+    assert numbers(trained(store, tiny(**LEARNS, plain=plain, stop_at_acc=1))) == whole
+
+
+def test_each_member_of_a_stack_stops_by_itself(store, tmp_path):
+    configs = [tiny(**LEARNS, stop_at_acc=0.5, seed=seed) for seed in range(4)]
+    execute_stack(configs, list(map(store.folder, configs)))
+    solo = Store(tmp_path / "solo")
+    for config in configs:
+        execute_stack([config], [solo.folder(config)])
+        assert numbers(store.folder(config)) == [
+            pytest.approx(row, abs=1e-4) for row in numbers(solo.folder(config))
+        ]
+        assert store.folder(config).checkpoint("last").exists()
+    assert len({len(store.folder(config).metrics()) for config in configs}) > 1
+
+
+def test_chosen_and_matched_checkpoints_have_their_epochs_loss(store):
+    losses = [row["train_loss"] for row in numbers(trained(store, tiny(**LEARNS)))]
+    goal = min(losses[:5])
+    parent = tiny(**LEARNS, keep_epochs=[3, 7], keep_at_loss=goal)
+    trained(store, parent)
+    for checkpoint, epoch in [("epoch-3", 3), ("matched", losses.index(goal) + 1)]:
+        trained(store, patch := LandscapeConfig(parent=parent, checkpoint=checkpoint, level=3))
+        (grid,) = LandscapeConfig.collect(store, [patch]).grids
+        assert (grid.step, grid.centre) == (epoch, losses[epoch - 1])
+
+
+def test_drawn_batches_keep_every_token_with_its_successor(store):
+    stream = Stream(np.arange(60), 3, torch.device("cpu"))
+    turned = stream.turned(seed=1)
+    assert torch.equal(turned.tokens + 1, turned.following)
+    assert torch.equal(turned.tokens.sort().values, stream.tokens)
+    assert not torch.equal(turned.tokens, stream.turned(seed=2).tokens)
+    fixed, drawn = (NoiseConfig(parent=small_text(dropout=0), draw_batches=on) for on in (0, 1))
+    assert numbers(trained(store, fixed)) != numbers(trained(store, drawn))
+    assert NoiseConfig(parent=small_digits(), draw_batches=True) == NoiseConfig(
+        parent=small_digits()
+    )
+
+
+def test_a_fitted_temperature_is_the_best_and_changes_no_training_number(store):
+    shape = {"corpus": "generated", "n_train": 20, "n_valid": 20, "n_test": 20, "d_model": 8}
+    shape |= {"n_heads": 2, "n_layers": 1, "max_steps": 40, "warmup_steps": 5, "max_decode": 4}
+    config = TranslationConfig(**shape, calibrate=True)
+    *_, before = numbers(trained(store, TranslationConfig(**shape)))
+    *_, last = numbers(folder := trained(store, config))
+    assert before.items() <= last.items()
+    dataset, model = load_dataset(config), load_model(folder.path)
+    valid, test = (make_batches(dataset.splits[s], 500, "cpu") for s in ("valid", "test"))
+    assert calibration.loss_at(model, test, 1) == pytest.approx(last["test_loss"])
+    around = [calibration.loss_at(model, valid, last["temperature"] * f) for f in (0.95, 1, 1.05)]
+    assert min(around) == around[1]
+    assert last["guessing_loss"] == math.log(len(dataset.vocabulary))
+    seen, wanted = ([t for e in dataset.splits[s] for t in e.target[1:]] for s in ("train", "test"))
+    total = len(seen) + len(dataset.vocabulary)
+    by_hand = -np.mean([math.log((seen.count(token) + 1) / total) for token in wanted])
+    assert last["unigram_loss"] == pytest.approx(by_hand)
+
+
+def needs(notebook, *sets):
+    return plan_notebooks([notebook], "quick", sets=sets)[0].needs
+
+
+def test_each_seed_draws_its_own_pairs():
+    assert all(run.subsample_seed == run.seed for run in needs("09")["more-data-hurts"])
+
+
+def test_only_the_tuning_seed_runs_a_grid_unless_the_recipe_has_changed():
+    def rates(runs, tuning):
+        return {run.lr for run in runs if (run.seed == 11) == tuning and run.optimizer == "sgd"}
+
+    usual = needs("08")["gap-at-small-batch"]
+    assert len(rates(usual, False)) == 1 < len(rates(usual, True))
+    longer = needs("08", "epochs=20")["gap-at-small-batch"]
+    assert rates(longer, False) == rates(longer, True)
+    assert len(needs("03")["topk-beats-random"]) == 6
+    for notebook in ("03", "08"):
+        with pytest.raises(UserError, match="`tuning_seed` must not be one of `seeds`"):
+            needs(notebook, "seeds=10,11,12")
+
+
+@pytest.mark.slow
+def test_the_judged_seeds_do_not_choose_the_step_size(store):
+    names = run_here(
+        Notebook.find("08"), profile="quick", figures=["gap-at-small-batch"], train=False
+    )
+    losses = {(11, 1): 3, (11, 2): 2, (11, 3): 4, (0, 1): 1, (0, 2): 9, (0, 3): 1}
+    rows = [{"seed": s, "lr": lr, "train_loss": loss} for (s, lr), loss in losses.items()]
+    frame = names["pd"].DataFrame(rows).assign(arm="a", epoch=1, epochs=1)
+    columns = ["seed", "lr", "warning"]
+    assert names["tuned"](frame)[columns].to_numpy().tolist() == [[0, 2, ""]]
+    stale = names["tuned"](frame.query("seed == 11 or lr == 1"))[columns].to_numpy().tolist()
+    assert stale == [[0, 1, "the tuning seed prefers another step size than `chosen`"]]
+    assert "edge of the grid" in names["tuned"](frame.query("lr < 3"))["warning"].item()
