@@ -21,3 +21,11 @@ n_train: 1000
 n_valid: 500
 seq_len: 15
 by_task: [{task: missing_duplicates, seq_len: 10, n_layers: 2, lr: 0.4, epochs: 60}]
+chosen:  # the fastest on seed 11, of the values that `laptop` tries
+  full: {lr: 0.5}
+  top-5: {lr: 0.3}
+  random-5: {lr: 1.0}
+  bottom-5: {lr: 0.1}
+  sharper: {lr: 0.2, inv_temp: 8}
+  full with adam: {lr: 0.003}
+  top-5 with adam: {lr: 0.003}
