@@ -3,6 +3,7 @@ import os
 import site
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pandas as pd
 import pytest
 
 from papercore.attention import AttentionConfig
+from papercore.double_descent import TranslationConfig
 from papercore.optimizers import OptimizerConfig
 from papercore.runs.execute import execute
 
@@ -38,6 +40,22 @@ def small_text(**changes):
     model = {"d_model": 8, "d_mlp": 8, "n_layers": 2, "n_heads": 2, "seq_len": 8}
     sizes = {"n_train": 200, "n_valid": 50, "batch_size": 4, "epochs": 2}
     return OptimizerConfig(dataset="pydoc", **model | sizes | changes)
+
+
+def small_translation(**changes):
+    model = {"d_model": 8, "n_layers": 1, "n_heads": 2, "max_len": 32, "max_decode": 4}
+    sizes = {"n_train": 20, "n_valid": 5, "n_test": 5, "max_tokens": 64, "warmup_steps": 2}
+    steps = {"max_steps": 6, "log_interval": 2, "eval_interval": 2}
+    return TranslationConfig(corpus="generated", **model | sizes | steps | changes)
+
+
+def stopped_and_resumed(store, config, at=0.5):
+    """The run, in two attempts."""
+    folder, stop = store.folder(config), threading.Event()
+    assert (
+        execute(config, folder, "cpu", stop, lambda done: done >= at and stop.set())[0] == "paused"
+    )
+    return trained(store, config)
 
 
 def trained(store, config, device="cpu"):

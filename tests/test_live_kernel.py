@@ -7,6 +7,8 @@ import pytest
 from helpers import ROOT, wait_until
 from jupyter_client.manager import start_new_kernel
 
+from papercore.pipeline.planning import plan_notebooks
+
 pytestmark = pytest.mark.slow
 
 
@@ -112,3 +114,29 @@ def test_a_skipped_cell_is_named_and_an_interrupt_is_calm(open_, store):
     printed = notebook.run([train])
     assert "resuming" in printed
     assert printed.splitlines()[-1].startswith("Done: 2 runs")
+
+
+def test_an_idea_in_a_cell_is_trained_cached_and_compared(open_, store, project):
+    notebook = open_("01").edit(
+        'profile = "smoke"', 'figures = ["fig1btop"]', 'tasks = ["even_pairs"]'
+    )
+    source = (project / "examples/idea_cell.py").read_text()
+    idea = nbformat.v4.new_code_cell(source, metadata={"tags": ["idea"]})
+    last = nbformat.v4.new_code_cell('session.compare(squared_relu, "top-5")')
+    notebook.cells = [notebook.cells[0], idea, *notebook.cells[1:], last]
+    printed = notebook.run_all()
+    assert not notebook.failed, printed
+    results = store.outputs / results_of(printed)
+    assert "squared_relu" in (results / "figures/attention/fig1btop.csv").read_text()
+    assert "own-squared_relu-vs-top-5" in (results / "claims.json").read_text()
+
+    notebook.file.cells = notebook.cells
+    nbformat.write(notebook.file, notebook.path)
+    plan = plan_notebooks(["01"], "smoke", figures=["fig1btop"], sets=["tasks=even_pairs"])[0]
+    assert (plan.session.folder, store.missing(plan.configs)) == (results, [])
+
+    idea.source = source.replace("** 2", "** 3")
+    assert "has changed since the plan cell ran" in notebook.run([idea, last])
+    assert "Training 1 of 3 runs" in notebook.run_all()
+    idea.source = source.replace("torch.relu", "np.abs")
+    assert re.search(r"the cell with `squared_relu`, line 6.*`np` comes from", notebook.run_all())

@@ -3,8 +3,12 @@ from .errors import UserError
 from .pipeline.loading import load_runs
 from .pipeline.session import Session
 from .registry import load_model
+from .runs.config import RunConfig
+from .runs.run import Run
 
 __all__ = [
+    "Run",
+    "RunConfig",
     "Session",
     "UserError",
     "analysis",

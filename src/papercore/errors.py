@@ -17,6 +17,10 @@ class UserError(ValueError):
         return [f"Error: {self}"]
 
 
+class RunEndedError(Exception):
+    """A run leaves its loop early, through no fault of the code that it passes on the way out."""
+
+
 class InterruptedTrainingError(KeyboardInterrupt):
     """Training was interrupted in a notebook. Like any interrupt, it stops Run All."""
 

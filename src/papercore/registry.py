@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import ConfigDict
+
 from papercore.data.folders import resolve
 from papercore.data.own_code import is_own
 from papercore.data.settings import bare, read_settings
 from papercore.errors import UserError, suggest
-from papercore.runs.config import BOOKKEEPING, RunConfig
+from papercore.runs.config import BOOKKEEPING, RunConfig, own_study
 from papercore.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -47,10 +49,14 @@ def _make_configs(values: Mapping[str, Any], source: Path | None) -> list[RunCon
     study = values.get("study")
     if study is None:
         raise UserError(f"{where}`study` is missing; add it, as in `study: attention`")
-    kinds = _look_up(KINDS, study, f"{where}`study`")
-    config_class: type[RunConfig] = pkgutil.resolve_name(
-        _look_up(kinds, values.get("kind", "training"), f"{where}`kind`")
-    )
+    config_class: type[RunConfig]
+    if is_own(study):
+        values = {**values, "study": _code_beside(study, source.parent) if source else study}
+        config_class = own_study(values["study"])
+    else:
+        kinds = _look_up(KINDS, study, f"{where}`study`")
+        kind = _look_up(kinds, values.get("kind", "training"), f"{where}`kind`")
+        config_class = pkgutil.resolve_name(kind)
     ignored = BOOKKEEPING if "format_version" in values else ()  # a run's own config.json
     values = {key: value for key, value in values.items() if key not in ignored}
     if source:
@@ -62,9 +68,8 @@ def _beside(values: dict[str, Any], kind: type[RunConfig], folder: Path) -> dict
     """`values`, with each path that exists in `folder` pointing there."""
     found = {}
     for key, value in values.items():
-        if key in kind.code_keys and is_own(value):
-            file, _, name = value.rpartition(":")
-            found[key] = f"{resolve(folder / file)}:{name}" if (folder / file).exists() else value
+        if key in kind.code_keys:
+            found[key] = _code_beside(value, folder)
         elif isinstance(value, str) and (
             key in kind.paths or (key in kind.file_keys and "." in value)
         ):
@@ -73,6 +78,29 @@ def _beside(values: dict[str, Any], kind: type[RunConfig], folder: Path) -> dict
         elif key == "parent" and isinstance(value, dict) and key in kind.model_fields:
             found[key] = _beside(value, kind.model_fields[key].annotation, folder)  # type: ignore[arg-type]
     return values | found
+
+
+def _code_beside(value: Any, folder: Path) -> Any:
+    if isinstance(value, list):
+        return [_code_beside(item, folder) for item in value]
+    file, _, name = str(value).strip().rpartition(":")
+    return (
+        f"{resolve(folder / file)}:{name}" if is_own(value) and (folder / file).exists() else value
+    )
+
+
+class _StoredStudy(RunConfig):
+    """A run of a user's own study, as far as its config.json tells."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+def stored_config(folder: RunFolder) -> RunConfig:
+    """For reading a run's results. No user's code is executed."""
+    record = folder.record()
+    if is_own(record.get("study")):
+        return _StoredStudy.parse({k: v for k, v in record.items() if k not in BOOKKEEPING})
+    return make_config(record, folder.path / "config.json")
 
 
 def _look_up(table: Mapping[str, Any], name: object, field: str) -> Any:
@@ -92,18 +120,24 @@ def read_each(paths: Iterable[str | Path]) -> list[list[RunConfig]]:
     configs, problems = [], []
     for file in (file for path in paths for file in _config_files(Path(path))):
         try:
-            configs.append(_make_configs(read_settings(file), file))
-            run = configs[-1][0]
-            if any(c.own_code for c in (run, *run.parents())) and _is_run_folder(file.parent):
+            values = read_settings(file)
+            if _names_code(values) and _is_run_folder(file.parent):
                 raise UserError(
                     "this run names code to execute; if you trust it, copy this file elsewhere"
                 )
-            run.id_with()  # reads the user's data and code, if any
+            configs.append(_make_configs(values, file))
+            configs[-1][0].id_with()  # reads the user's data and code, if any
         except UserError as error:
             problems.append(str(error) if str(error).startswith(str(file)) else f"{file}: {error}")
     if problems:
         raise UserError("\n".join(problems))
     return configs
+
+
+def _names_code(value: Any) -> bool:
+    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    parts = value.split(",") if isinstance(value, str) else ()
+    return any(map(is_own, [value, *parts])) or any(map(_names_code, inside))
 
 
 def _is_run_folder(path: Path) -> bool:
@@ -127,16 +161,17 @@ def load_model(
     """A run's trained model, on the CPU and in evaluation mode.
 
     `checkpoint` is `last`, `best`, or one of `epoch-0`, `epoch-1`, `epoch-2`, `epoch-4`, ...
-    A model with a user's own mask executes the copy of that file in the run's folder, so it needs
-    `trust_code`.
+    A model with a user's own mask, attention or study executes the copy of that file in the run's
+    folder, so it needs `trust_code`.
     """
     folder = RunFolder(resolve(run_folder))
     record = folder.record()
-    if is_own(record.get("mask")) and not trust_code:
-        raise UserError(
-            f"this model needs the code in {folder.own_code('mask')}; read that file, and if you "
-            "trust it pass trust_code=True"
-        )
+    for key in ("mask", "attention", "study"):
+        if is_own(record.get(key)) and not trust_code:
+            raise UserError(
+                f"this model needs the code in {folder.own_code(key)}; read that file, and if you "
+                "trust it pass trust_code=True"
+            )
     own = {key: value.rpartition(":")[2] for key, value in record.items() if is_own(value)}
     copies = {key: f"{folder.own_code(key)}:{name}" for key, name in own.items()}
     config = make_config(record | copies, folder.path / "config.json")

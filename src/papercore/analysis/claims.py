@@ -29,6 +29,7 @@ class Claim:
     evidence: Callable[[Any], str] = lambda results: ""  # the numbers behind the effect
     gates: Sequence[Callable[[Any], str | None]] = ()  # each says why nothing is tested, if so
     ours: bool = False  # our own question, which no paper claims
+    caveat: Callable[[Any], str] = lambda results: ""  # a few words that go wherever it is shown
 
     def id_for(self, case: object, cases: Sequence[object]) -> str:
         return claim_id(self.id, case, cases)
@@ -97,6 +98,7 @@ class Claim:
             "capped": any(e.low != e.high and not math.isnan(e.point) for e in effects),
             "headline": "/" not in id,
             "ours": self.ours,
+            "caveat": self.caveat(results) if effects else "",
             "effect": self.effect.rstrip(","),
             **asdict(rule),
         }
@@ -126,7 +128,9 @@ def remarks(claim: Mapping[str, Any]) -> str:
     if not claim["seeds"]:
         return ""
     flags = [name for name in ("provisional", "capped") if claim.get(name)]
-    return ", ".join([counted(len(claim["seeds"]), "seed"), *flags])
+    return ", ".join(
+        [counted(len(claim["seeds"]), "seed"), *flags, *filter(None, [claim.get("caveat")])]
+    )
 
 
 def show(claims: Sequence[Mapping[str, Any]]) -> None:

@@ -27,17 +27,21 @@ def frame_of(
     """
     settings: list[dict[str, Any]] = []
     rows: list[dict[str, Any]] = []
-    for folder, config in {folder: config for config, folder in runs}.items():
+    configs, probes = {folder: config for config, folder in runs}, dict[str, None]()
+    labels = _labels_of_own_studies(list(configs.values()))
+    for folder, config in configs.items():
         if not folder.is_finished():
             continue
         own, status = config.columns(), folder.status()
         first = settings[0] if settings else own
         extra = [f"{key} {own[key]}" for key in varied if own[key] != first[key]]
-        about = {"run": folder.path.name, "variant": ", ".join([config.label(), *extra])}
+        label = labels.get(config) if labels else None
+        about = {"run": folder.path.name, "variant": ", ".join([label or config.label(), *extra])}
         about |= {"title": config.title(), "status": status}
         settings.append(about | {"diverged": status == "diverged"} | own)
         logged = _to_the_end(config, folder.metrics()) if status == "diverged" else folder.metrics()
-        for row in config.frame_rows(logged, folder.facts()):
+        probes |= dict.fromkeys((facts := folder.facts()).get("probes", []))
+        for row in config.frame_rows(logged, facts):
             values = {key: _worst(key) if value is None else value for key, value in row.items()}
             rows.append(values | {"run": folder.path.name})
     if not rows:
@@ -46,7 +50,21 @@ def frame_of(
     metrics = metrics.drop(columns=[name for name in metrics if name in by_run and name != "run"])
     frame = by_run.merge(metrics, on="run")
     leading = [name for name in ("run", "variant", "seed", *metrics) if name in frame]
-    return frame[list(dict.fromkeys([*leading, *frame]))]
+    frame = frame[list(dict.fromkeys([*leading, *frame]))]
+    frame.attrs.update({"probes": list(probes)} if probes else {})
+    return frame
+
+
+def _labels_of_own_studies(configs: Sequence[RunConfig]) -> dict[RunConfig, str]:
+    """Where a user's class has no `label`: the settings in which these runs differ."""
+    unlabelled = [c for c in configs if c.is_own_study and type(c).label is RunConfig.label]
+    settings = [config.model_dump(exclude={"study", "seed"}) for config in unlabelled]
+    keys = dict.fromkeys(key for own in settings for key in own)
+    varied = [key for key in keys if any(own.get(key) != settings[0].get(key) for own in settings)]
+    return {
+        config: ", ".join(f"{key} {own[key]}" for key in varied if key in own)
+        for config, own in zip(unlabelled, settings, strict=True)
+    }
 
 
 def _to_the_end(config: RunConfig, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -4,13 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from papercore.attention import own_data
 from papercore.attention.config import AttentionConfig
 from papercore.attention.data import load_examples
 from papercore.attention.tasks import TASKS
-from papercore.runs import own_optimizer
+from papercore.runs.probes import ProbeBatch
+from papercore.runs.updater import Updater
 
 Split = tuple[Tensor, Tensor]  # padded tokens and labels, on the device
 ORDER, TRAINING, EVALUATION = range(3)  # the streams of random draws in one epoch
@@ -26,14 +28,13 @@ def count_ids(config: AttentionConfig) -> tuple[int, int]:
     return len(TASKS[config.task].symbols), TASKS[config.task].n_classes
 
 
-def build_optimizer(config: AttentionConfig, model: torch.nn.Module) -> torch.optim.Optimizer:
-    if code := config.own_code.get("optimizer"):
-        return own_optimizer.build(code, model.parameters(), lr=config.lr)
-    kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[config.optimizer]
-    optimizer: torch.optim.Optimizer = kind(
-        model.parameters(), lr=config.lr, fused=not next(model.parameters()).is_meta
-    )
-    return optimizer
+def build_optimizer(config: AttentionConfig, model: torch.nn.Module, steps: int = 1) -> Updater:
+    return Updater(config, model, steps, lr=config.lr)
+
+
+def probe_batch(config: AttentionConfig, tokens: Tensor, labels: Tensor) -> ProbeBatch:
+    x, y = tokens[: config.batch_size].clone(), labels[: config.batch_size].clone()
+    return ProbeBatch.of(x, y, lambda model: F.cross_entropy(model(x), y))
 
 
 def load_splits(

@@ -12,7 +12,7 @@ from papercore.attention import data, listops, own_data, text
 from papercore.attention.tasks import TASKS, TEXT_TASKS
 from papercore.attention.variants import Variant
 from papercore.data.folders import locate, locate_own
-from papercore.data.own_code import OR_OWN, is_own, short_name
+from papercore.data.own_code import OR_OWN, OwnName, is_own, short_name
 from papercore.data.settings import (
     Count,
     DataFolder,
@@ -26,6 +26,7 @@ from papercore.data.settings import (
 )
 from papercore.runs.config import RunConfig
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
+from papercore.runs.training import NEWER, Arguments, Probes, Schedule, as_columns
 
 PAPER_SEEDS = (
     *(153476998, 235510766, 205084180, 129959864, 149896109),
@@ -44,7 +45,7 @@ _TASK_BY_SPELLING = {bare(name): name for name in (*TASKS, *TEXT_TASKS)}
 TaskName = Annotated[str, one_of(*TASKS, *TEXT_TASKS), own_data.OR_FILE]
 MaskName = Annotated[str, one_of("full", "topk", *FIXED_MASKS, "bottomk", "random"), OR_OWN]
 Activation = Annotated[str, one_of("relu", "gelu", "mish")]
-OptimizerName = Annotated[str, one_of("sgd", "adam"), OR_OWN]
+OptimizerName = Annotated[str, one_of("sgd", "adam", *NEWER), OR_OWN]
 Width = Annotated[Whole, Field(ge=2, le=16_384)]
 Epochs = Annotated[
     Several[Count], Field(max_length=1000), AfterValidator(lambda e: sorted(e) or None)
@@ -56,12 +57,12 @@ class AttentionConfig(RunConfig):
     runner: ClassVar[str] = "papercore.attention.fast.train:train"
     stack_runner: ClassVar[str] = "papercore.attention.fast.train:train_stack"
     preparer: ClassVar[str] = "papercore.attention.data:prepare"
-    checker: ClassVar[str] = "papercore.attention.fast.building:check_own_code"
+    checker: ClassVar[str] = "papercore.attention.fast.building:check"
     restorer: ClassVar[str] = "papercore.attention.fast.building:restore"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder"})
     unmatched: ClassVar[frozenset[str]] = frozenset({"n_test"})
     file_keys: ClassVar[tuple[str, ...]] = ("task",)
-    code_keys: ClassVar[tuple[str, ...]] = ("mask", "optimizer")
+    code_keys: ClassVar[tuple[str, ...]] = ("mask", "attention", "optimizer", "schedule", "probes")
 
     study: Annotated[str, one_of("attention")] = "attention"
     task: TaskName = "even_pairs"
@@ -92,6 +93,11 @@ class AttentionConfig(RunConfig):
     keep_epochs: Epochs | None = None  # whose weights are kept, besides the powers of two
     keep_at_loss: Annotated[Number, Field(gt=0)] | None = None  # keeps the checkpoint `matched`
     plain: Switch = None  # train with `model.py` and `train.py`, not with `fast/`
+    attention: OwnName | None = None  # in place of the softmax and the mask, on the plain model
+    optimizer_args: Arguments | None = None
+    schedule: Schedule | None = None
+    warmup_steps: Count | None = None
+    probes: Probes | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -116,7 +122,7 @@ class AttentionConfig(RunConfig):
             given
         ):
             paper |= own_data.read(given["task"]).sizes
-        if bare(given.get("optimizer")) == "adam" or is_own(given.get("optimizer")):
+        if bare(given.get("optimizer", "sgd")) != "sgd":
             paper |= {"lr": 1e-3, "lr_decay": 0.99999}
         if bare(given.get("mask", "full")) != "full":
             paper["mask_size"] = 5
@@ -130,6 +136,10 @@ class AttentionConfig(RunConfig):
         longest = self.length - generated_trees
         if self.mask == "full" and self.mask_size is not None:
             raise ValueError("`mask_size` needs a sparse mask; add one, as in `mask: topk`")
+        if self.attention and (self.mask != "full" or self.inv_temp != 1):
+            raise ValueError(
+                "`attention` does its own masking and scaling; remove `mask`, `inv_temp`"
+            )
         if self.seq_len and (self.mask_size or 0) > longest:
             raise ValueError(
                 f"`mask_size` is {self.mask_size}, but sequences have only {longest} tokens; "
@@ -178,8 +188,25 @@ class AttentionConfig(RunConfig):
 
     @property
     def variant(self) -> Variant:
-        own = short_name(self.optimizer) if is_own(self.optimizer) else ""
-        return Variant(self.mask, self.mask_size or 0, self.global_tokens, own)
+        mask, extra = self.attention or self.mask, ", ".join(self._update_ideas)
+        return Variant(mask, self.mask_size or 0, self.global_tokens, extra)
+
+    @property
+    def ideas(self) -> list[str]:
+        """The names of what it does that the paper does not."""
+        own = [short_name(name) for name in (self.mask, self.attention or "") if is_own(name)]
+        return own + self._update_ideas
+
+    @property
+    def _update_ideas(self) -> list[str]:
+        optimizer = (
+            short_name(self.optimizer) if is_own(self.optimizer) else NEWER.get(self.optimizer)
+        )
+        return [name for name in (optimizer, self.schedule and short_name(self.schedule)) if name]
+
+    @property
+    def ramp_steps(self) -> int:
+        return self.warmup_steps or 0
 
     def label(self) -> str:
         return self.variant.label
@@ -203,7 +230,7 @@ class AttentionConfig(RunConfig):
         }
 
     def columns(self) -> dict[str, Any]:
-        return super().columns() | {"mask_size": self.mask_size or 0}
+        return super().columns() | as_columns(self) | {"mask_size": self.mask_size or 0}
 
     def rows_due(self) -> list[dict[str, Any]]:
         splits = ("train", "valid", "test") if self.n_test else ("train", "valid")
@@ -213,7 +240,9 @@ class AttentionConfig(RunConfig):
     def slug(self) -> str:
         global_part = f"g{self.global_tokens}" if self.global_tokens else ""
         task = "own_data" if own_data.is_own(self.task) else self.task
-        return f"{task}-{short_name(self.mask)}{self.mask_size or ''}{global_part}"
+        return (
+            f"{task}-{short_name(self.attention or self.mask)}{self.mask_size or ''}{global_part}"
+        )
 
     def located(self) -> dict[str, Any]:
         task = {"task": str(locate_own(self.task))} if own_data.is_own(self.task) else {}
@@ -224,8 +253,8 @@ class AttentionConfig(RunConfig):
 
     @cached_property
     def _stack_key(self) -> str | None:
-        """The plain loop and a user's code are written for one model, so they run alone."""
-        alone = self.plain or self.own_code
+        """Only the paper's own recipes are written for several models at once."""
+        alone = self.plain or self.ideas or self.optimizer_args or self.warmup_steps or self.probes
         return None if alone else self.id_with(seed=None, lr=None, lr_decay=None)
 
     def stack_bytes(self) -> float:

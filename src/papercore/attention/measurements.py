@@ -39,6 +39,8 @@ class _OfAttention(Measurement):
     def _check_against_the_parent(self) -> Self:
         kept = [*checkpoints(self.parent).values(), "best"]
         kept += ["matched"] if self.parent.keep_at_loss else []
+        if self.parent.attention:
+            raise ValueError("`attention` runs on the plain model; use `landscape.compute` on it")
         if self.parent.stop_at_acc:
             raise ValueError("`stop_at_acc` ends a run before its checkpoints; remove it")
         if self.checkpoint not in kept:

@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from papercore.attention import masks
+from papercore.attention import inspection, masks
+from papercore.attention.building import pad
 from papercore.attention.config import AttentionConfig
 
 
@@ -26,7 +27,7 @@ class Attention(nn.Module):
         self.scale = config.inv_temp / math.sqrt(d)
         own = config.own_code.get("mask")
         self.mask = own.load() if own else masks.named(config.mask, config.global_tokens)
-        self.mask_size = config.mask_size or 0
+        self.mask_size, self.own_attention = config.mask_size or 0, config.own_code.get("attention")
 
     def forward(self, x: Tensor) -> Tensor:
         batch, n, d = x.shape
@@ -34,13 +35,18 @@ class Attention(nn.Module):
             layer(x).view(batch, n, -1, d).transpose(1, 2)
             for layer in (self.query, self.key, self.value)
         )
+        out: Tensor = self.output(self.mix(q, k, v).transpose(1, 2).reshape(batch, n, -1))
+        return out
+
+    def mix(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if self.own_attention:
+            return inspection.call_own_attention(self.own_attention, q, k, v)
         scores = q @ k.mT * self.scale  # [batch, heads, query, key]
         if self.mask:
             allowed = self.mask(scores.detach().flatten(0, 1), self.mask_size)
             scores = scores.flatten(0, 1).masked_fill(~allowed, -math.inf).view(scores.shape)
-        mixed = self.dropout(scores.softmax(-1)) @ v
-        out: Tensor = self.output(mixed.transpose(1, 2).reshape(batch, n, -1))
-        return out
+        mixed: Tensor = self.dropout(scores.softmax(-1)) @ v
+        return mixed
 
 
 class Block(nn.Module):
@@ -67,6 +73,8 @@ class Encoder(nn.Module):
     Ids are the task's `n_symbols`, then the padding, then one for each global token.
     """
 
+    attention_weights = inspection.attention_weights
+
     def __init__(self, config: AttentionConfig, n_symbols: int, n_classes: int) -> None:
         super().__init__()
         epsilons = [0.0] + [1e-5] * (config.n_layers - 1)  # as in the authors' model
@@ -78,6 +86,10 @@ class Encoder(nn.Module):
         n_ids = n_symbols + 1 + config.global_tokens
         self.embedding = nn.Parameter(torch.empty(n_ids, config.d_model).uniform_(-0.1, 0.1))
         self.dropout = nn.Dropout(config.dropout)
+        self._padding = n_symbols, config.pad_to, config.global_tokens
+
+    def pad(self, tokens: Tensor) -> Tensor:
+        return pad(tokens, *self._padding)
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = F.embedding(tokens, self.embedding)  # [batch, n, d]

@@ -23,14 +23,15 @@ from papercore.attention.measurements import (
     StatisticsConfig,
     checkpoints,
 )
-from papercore.data.own_code import is_own, require_distinct_names, short_name
+from papercore.data.own_code import OwnName, is_own, require_distinct_names
 from papercore.data.settings import Count, Number, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.landscape.patches import GridSize, patches
 from papercore.runs.parameters import Layer, Seeds, StudyParameters, entry_of, optional_keys
+from papercore.runs.training import is_an_idea
 
 KEEP_KEYS = {"keep_epochs", "keep_at_loss"}  # they change no number
-MASK_KEYS = ("mask", "mask_size", "global_tokens")
+MASK_KEYS = ("mask", "mask_size", "global_tokens", "attention")
 RECIPE_KEYS = tuple(
     key for key in AttentionConfig.model_fields if key not in ("study", "task", "seed", *MASK_KEYS)
 )
@@ -56,6 +57,7 @@ class Parameters(StudyParameters, Recipe):
     study: ClassVar[str] = "attention"
     recipe_keys: ClassVar[tuple[str, ...]] = RECIPE_KEYS
     unused: ClassVar[dict[str, str]] = {"mask": "masks", "seed": "seeds", "task": "tasks"}
+    usual_effect: ClassVar[dict[str, Any]] = {"metric": "train_acc", "reaches": 0.95, "margin": 1.5}
 
     tasks: Annotated[Several[TaskName], Field(min_length=1)] = Field(default=["even_pairs"])
     seeds: Seeds = Field(default=list(PAPER_SEEDS))
@@ -67,6 +69,7 @@ class Parameters(StudyParameters, Recipe):
     activations: Annotated[Several[Activation], Field(min_length=1)] = Field(default=["relu"])
     masks: Several[MaskName] = Field(default=[])  # none: all
     mask_size: Count = 5
+    attention: Several[OwnName] = Field(default=[])  # each is added as a variant
     metric: Annotated[str, one_of("loss", "acc")] | None = None
     split: Annotated[str, one_of("train", "valid", "test")] | None = None
     x_axis: Annotated[str, one_of("epoch", "seconds")] = "epoch"
@@ -115,7 +118,7 @@ class Parameters(StudyParameters, Recipe):
 
     def _is_asked_for(self, run: AttentionConfig) -> bool:
         asked = {"masks", "mask_size", "variants", "layouts"} & set(self.changed)
-        return bool(asked or run.own_code)
+        return bool(asked or run.ideas)
 
     def against_full(self, task: str, masks: Sequence[str], size: int = 5) -> list[AttentionConfig]:
         """The task's runs of full attention, then those of `masks` that differ from them in the
@@ -130,27 +133,26 @@ class Parameters(StudyParameters, Recipe):
         return [run for run in alike if run.mask == "full" and run.seed in seeds] + sparse
 
     def ideas(self, task: str) -> dict[str, list[AttentionConfig]]:
-        """By the name of each mask or optimiser of the user's: the paper's full attention, then
-        the idea's runs."""
+        """By the name of each idea of the user's: the paper's full attention, then its runs."""
         by_variant: dict[str, list[AttentionConfig]] = {}
-        optimizer = self.layered()["optimizer"]
-        named = [optimizer, *self.masks, *(value for v in self.variants for value in v.values())]
-        for run in self.runs(task) if any(map(is_own, named)) else []:
-            if run.own_code and (run.mask == "full" or is_own(run.mask)):
+        recipe = self.layered()
+        named = [recipe, *self.variants, *({"mask": mask} for mask in self.masks)]
+        for run in self.runs(task) if self.attention or any(map(_has_an_idea, named)) else []:
+            if run.ideas and (run.mask == "full" or is_own(run.mask)):
                 by_variant.setdefault(run.model_dump_json(exclude={"seed"}), []).append(run)
-        plain = {"masks": ["full"], "variants": []} | (
-            {"optimizer": None} if is_own(optimizer) else {}
-        )
+        plain: dict[str, Any] = {"masks": ["full"], "variants": [], "attention": []}
+        plain |= dict.fromkeys(["schedule", "warmup_steps"] * bool(recipe["schedule"]))
+        plain |= dict.fromkeys(["optimizer", "optimizer_args"] * is_an_idea(recipe["optimizer"]))
         found: dict[str, list[AttentionConfig]] = {}
         for runs in by_variant.values():
-            name = "+".join(short_name(str(code)) for code in runs[0].own_code.values())
+            name = "+".join(runs[0].ideas)
             while name in found:  # the same idea with other settings
                 name += "+"
             found[name] = self.model_copy(update=plain).runs(task) + runs
         return found
 
     def varied_keys(self) -> list[str]:
-        named = (k for v in self.variants for k, value in v.items() if not is_own(value))
+        named = (k for v in self.variants for k in v if not _has_an_idea({k: v[k]}))
         return [key for key in dict.fromkeys(named) if key in RECIPE_KEYS]
 
     def plotted(self, metric: str) -> str:
@@ -169,7 +171,8 @@ class Parameters(StudyParameters, Recipe):
         paper_masks = ("full", "topk") if layout == "pair" else ("full", "topk", *FIXED_MASKS)
         masks = self.masks if not all(map(is_own, self.masks)) else []
         own = [{"mask": mask} for mask in self.masks if is_own(mask)]
-        replaced = not all(any(map(is_own, variant.values())) for variant in self.variants)
+        own += [{"attention": name} for name in self.attention]
+        replaced = not all(map(_has_an_idea, self.variants))
         papers: list[dict[str, Any]] = [
             {"mask": mask, "mask_size": size, "global_tokens": count}
             for mask in masks or paper_masks
@@ -181,12 +184,17 @@ class Parameters(StudyParameters, Recipe):
             if "mask_size" in variant and "mask" not in variant:
                 raise UserError("`variants`: `mask_size` needs a mask; add one, as in `mask: topk`")
         variants = self.variants if replaced else papers + self.variants  # ideas alone are added
-        variants = variants + [v for v in own if all(v["mask"] != w.get("mask") for w in variants)]
+        variants = variants + [v for v in own if not any(v.items() <= w.items() for w in variants)]
         require_distinct_names(value for variant in variants for value in variant.values())
-        shown = [v for v in variants if not masks or v.get("mask", "full") in masks]
+        shown = [v for v in variants if not masks or v.get("mask", "full") in masks or v in own]
         if not shown:
             raise UserError("`masks` hides every one of `variants`; leave it empty to show all")
         return [{"mask": "full", "mask_size": self.mask_size} | variant for variant in shown]
+
+
+def _has_an_idea(settings: Layer) -> bool:
+    own = any(is_own(settings.get(key)) for key in ("mask", "attention"))
+    return own or is_an_idea(settings.get("optimizer")) or bool(settings.get("schedule"))
 
 
 Rate = Annotated[Number, Field(gt=0)]
@@ -213,6 +221,7 @@ class SweepParameters(Parameters):
     bpe_depths: Several[Depth] = Field(default=[])
     task: TaskName = "listops"
     control_task: TaskName = "even_pairs"
+    control_seeds: Several[Seed] = Field(default=[])  # none: `seeds`
     tuning_seed: Seed = 11
     tried: dict[str, Annotated[dict[str, Several[Rate]], AfterValidator(_tunable)]] = Field(
         default={}
@@ -221,16 +230,21 @@ class SweepParameters(Parameters):
 
     def tuning_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
         """A control on the tuning seed, at each combination of its values in `tried`."""
-        self.require_unjudged("tuning_seed", self.tuning_seed)
+        if self.tuning_seed in self._judged_seeds:
+            raise UserError("`tuning_seed` must not be one of `seeds`; choose a further one")
         return self._control([self.tuning_seed], self._combinations(arm), fixed)
 
     def control_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
         """A control on the judged seeds, at the values that `chosen` has for it. Without those,
         or under another recipe, it is run at all that are tried, on the tuning seed too."""
         if arm in self.chosen and not (self.recipe_changed and arm in self.tried):
-            return self._control(self.seeds, [self.chosen[arm]], fixed)
-        judged = self._control(self.seeds, self._combinations(arm), fixed)
+            return self._control(self._judged_seeds, [self.chosen[arm]], fixed)
+        judged = self._control(self._judged_seeds, self._combinations(arm), fixed)
         return self.tuning_runs(arm, **fixed) + judged
+
+    @property
+    def _judged_seeds(self) -> list[int]:
+        return self.seeds if "seeds" in self.changed else self.control_seeds or self.seeds
 
     def _combinations(self, arm: str) -> list[dict[str, float]]:
         grid = self.tried.get(arm)
@@ -261,6 +275,7 @@ class MeasurementParameters(Parameters):
     unused: ClassVar[dict[str, str]] = Parameters.unused | dict.fromkeys(
         ["layouts", "metric", "split", "x_axis", "log_y", "band", "legend", "share_axes"], ""
     )
+    unused |= {"attention": ""}
 
     activations: Annotated[Several[Annotated[str, one_of("relu", "gelu")]], Field(min_length=1)] = (
         Field(default=["relu"])

@@ -3,6 +3,9 @@
 Without dropout `fast/train.py`, the default, gives the same numbers.
 """
 
+import math
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,6 +13,7 @@ from torch import Tensor
 from papercore.attention import building, checkpoints
 from papercore.attention.config import AttentionConfig
 from papercore.attention.model import Encoder
+from papercore.runs import probes
 from papercore.runs.run import Run, seed_draws, seeded
 
 MAX_GRADIENT_NORM = 0.5
@@ -20,24 +24,31 @@ def train(config: AttentionConfig, run: Run) -> None:
         model = Encoder(config, *building.count_ids(config))
     checkpoints.keep_first(config, run, model)
     model.to(run.device)
-    optimizer = building.build_optimizer(config, model)
-    decay = torch.optim.lr_scheduler.ExponentialLR(optimizer, config.lr_decay)
     splits = building.load_splits(config, run.device, run.store.cache)
     tokens, labels = splits["train"]
+    steps_per_epoch = math.ceil(len(labels) / config.batch_size)
+    optimizer = building.build_optimizer(config, model, config.epochs * steps_per_epoch)
+    probes.attach(config, run, model, lambda: building.probe_batch(config, tokens, labels))
     best = {"valid_acc": -1.0}
 
-    for done in run.steps(config.epochs, model=model, optimizer=optimizer, decay=decay, best=best):
+    def gradient(batch: Tensor, step: int) -> Tensor:
+        seed_draws(run.device, config.seed, step)  # so that a resumed run drops the same units
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(tokens[batch]), labels[batch])
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), MAX_GRADIENT_NORM)
+        return loss.detach()
+
+    for done in run.steps(config.epochs, model=model, optimizer=optimizer, best=best):
         epoch = done + 1
-        seed_draws(run.device, config.seed, epoch)  # so that a resumed run drops the same units
         model.train()
         order = building.batch_order(config, epoch, len(labels)).to(run.device)
-        for batch in order.split(config.batch_size):
-            optimizer.zero_grad()
-            F.cross_entropy(model(tokens[batch]), labels[batch]).backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), MAX_GRADIENT_NORM)
-            optimizer.step()
-        decay.step()
+        for step, batch in enumerate(order.split(config.batch_size), done * steps_per_epoch):
+            optimizer.begin(step, config.lr_decay**done)
+            gradient(batch, step)
+            optimizer.step(partial(gradient, batch, step))  # some optimisers ask for more
 
+        optimizer.eval()
         metrics: dict[str, float] = {}
         for name, split in splits.items():
             loss, accuracy = evaluate(model, *split, config.batch_size)

@@ -46,13 +46,16 @@ def compare(
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    blank: Annotated[
+        bool, typer.Option("--blank", help="Start a paper of your own, with one small study.")
+    ] = False,
     outputs: options.Unused = None,
     data_dir: options.Unused = None,
 ) -> None:
     """Copy the notebooks, parameters and examples to a folder. Commands there use them."""
     from papercore.pipeline.project import init
 
-    init(folder)
+    init(folder, blank)
     print(folder.absolute())
 
 

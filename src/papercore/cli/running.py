@@ -91,6 +91,8 @@ def plan(
     use_data_dir(data_dir)
     points = options.points(notebooks, profile, figure, set_, sweep, device=device, outputs=outputs)
     plans = sweeps.distinct_plans(points)
+    for config in costs.all_runs(plans):
+        config.check()
     if write_configs:
         store.write_configs(write_configs, runs := costs.all_runs(plans))
         print(f"Wrote {len(runs):,} configs to {write_configs}.", file=sys.stderr)
@@ -125,6 +127,8 @@ def train(
     dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb, stack)
     store, files, device = Store(outputs), read_each(configs), parse_device(device or "auto")
     runs = [config for file in files for config in file]
+    for config in runs if dry_run else []:
+        config.check()
     failures = [] if dry_run else dispatch.train(store, runs, device)
     for extra in (config for file in files for config in file[1:]):
         print(f"Gradient noise: {store.folder(extra).path}", file=sys.stderr)

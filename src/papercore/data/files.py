@@ -1,6 +1,8 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
 import contextlib
+import functools
+import hashlib
 import json
 import math
 import os
@@ -74,3 +76,18 @@ def require_writable(folder: Path) -> None:
             f"`outputs`: cannot write to {folder} ({error.strerror}); "
             "choose another folder with --outputs"
         ) from None
+
+
+def hash_files(*files: Path) -> str:
+    for file in (file for file in files if not file.is_file()):
+        raise UserError(f"{file} is missing; name your file from the current folder")
+    return _hash_files(files, version_of(*files))
+
+
+@functools.cache
+def _hash_files(files: tuple[Path, ...], _version: object) -> str:
+    digests = []
+    for file in files:
+        with file.open("rb") as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").digest())
+    return "sha256:" + hashlib.sha256(b"".join(digests)).hexdigest()

@@ -29,11 +29,11 @@ def resolve(path: str | Path) -> Path:
 
 
 def outputs_folder(given: str | Path | None = None) -> Path:
-    return resolve(given or os.environ.get("PAPERCORE_OUTPUTS") or _home() / "outputs")
+    return resolve(given or os.environ.get("PAPERCORE_OUTPUTS") or home() / "outputs")
 
 
 def data_folder() -> Path:
-    return resolve(os.environ.get("PAPERCORE_DATA") or _home() / "data")
+    return resolve(os.environ.get("PAPERCORE_DATA") or home() / "data")
 
 
 def locate(name: str) -> Path:
@@ -45,9 +45,9 @@ def locate(name: str) -> Path:
 def locate_own(name: str) -> Path:
     """A user's file: in the current folder, or else the project's, since kernels start anywhere."""
     given = Path(name).expanduser()
-    places = (given, _home() / given, data_folder() / given)
+    places = (given, home() / given, data_folder() / given)
     return resolve(next((path for path in places if os.path.lexists(path)), given))
 
 
-def _home() -> Path:
+def home() -> Path:
     return project() or Path.cwd()

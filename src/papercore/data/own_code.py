@@ -1,4 +1,4 @@
-"""A user's own mask or optimiser, named like `ideas.py:strided`.
+"""A user's own function or class, named like `ideas.py:strided`.
 
 Naming one only reads and hashes its file. `load` alone executes it.
 """
@@ -6,6 +6,7 @@ Naming one only reads and hashes its file. `load` alone executes it.
 import contextlib
 import functools
 import hashlib
+import io
 import linecache
 import re
 import sys
@@ -14,12 +15,14 @@ import types
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import WrapValidator
+from pydantic import BeforeValidator, WrapValidator
 
+from papercore.data import cells
 from papercore.data.folders import locate_own
-from papercore.errors import UserError, suggest
+from papercore.data.local_imports import freshly_importable, helpers_of
+from papercore.errors import RunEndedError, UserError, suggest
 
 MAX_BYTES = 1_000_000
 
@@ -47,12 +50,22 @@ class OwnCode:
             raise UserError(f"{self.file} holds over {MAX_BYTES:,} bytes; keep the idea short")
         return self.file.read_bytes()
 
+    def helpers(self) -> dict[str, bytes]:
+        """The modules beside it that it imports, by their paths from there."""
+        return helpers_of(self.source(), self.file.parent, self.file.stem)
+
     def identity(self) -> str:
-        return f"sha256:{hashlib.sha256(self.source()).hexdigest()}:{self.name}"
+        helpers = (b"\0%s\0%s" % (path.encode(), code) for path, code in self.helpers().items())
+        content = b"".join([self.source(), *helpers])
+        return f"sha256:{hashlib.sha256(content).hexdigest()}:{self.name}"
+
+    def module(self) -> types.ModuleType:
+        """The executed file. What it printed meanwhile is its `__printed__`."""
+        with self.blamed():
+            return _execute(self.file, self.source(), tuple(self.helpers().items()))
 
     def load(self) -> Any:
-        with self.blamed():
-            names = vars(_execute(self.file, self.source()))
+        names = vars(self.module())
         if not callable(names.get(self.name)):
             known = [name for name, value in names.items() if callable(value)]
             raise UserError(f"{self.file} defines no `{self.name}`; {suggest(self.name, known)}")
@@ -60,25 +73,45 @@ class OwnCode:
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
-        """An error that passed through the user's file is reported at its line there."""
+        """An error that passed through the user's files is reported at its last line there."""
         try:
             yield
-        except UserError:
+        except (UserError, RunEndedError):
             raise
         except (Exception, SystemExit) as error:
+            own = {str(self.file), *(str(self.file.parent / path) for path in self.helpers())}
             frames = traceback.extract_tb(error.__traceback__)
-            lines = [frame.lineno for frame in frames if frame.filename == str(self.file)]
-            if isinstance(error, SyntaxError) and not lines:
-                raise self.fault(error.lineno, f"SyntaxError: {error.msg}") from None
-            if not lines:
-                raise
+            places = [(frame.filename, frame.lineno) for frame in frames if frame.filename in own]
             cause = str(error).partition("\n")[0]
-            raise self.fault(lines[-1], f"{type(error).__name__}: {cause}") from error
+            if isinstance(error, SyntaxError) and error.filename in own:
+                places, cause = [(str(error.filename), error.lineno)], error.msg
+            if not places:
+                raise
+            file, line = places[-1]
+            at_fault = OwnCode(Path(file), self.name)
+            raise at_fault.fault(line, f"{type(error).__name__}: {cause}") from error
+
+    def call(self, takes: str, *arguments: Any, **named: Any) -> Any:
+        """`takes` says what it is called with, in case that does not suit it."""
+        try:
+            with self.blamed():
+                return self._loaded(*arguments, **named)
+        except TypeError as error:
+            raise self.fault(self.first_line(), f"it must take ({takes}), but {error}") from None
+
+    @functools.cached_property
+    def _loaded(self) -> Any:
+        return self.load()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OwnCode, (self.file, self.name)  # without what it has loaded
 
     def fault(self, line: int | None, problem: str) -> UserError:
         linecache.checkcache(str(self.file))
         text = linecache.getline(str(self.file), line or 1).strip()
-        return UserError(f"{self.file}, line {line or 1}, `{text}`: {problem}")
+        in_a_cell = cells.is_from_a_cell(self.file) and self.file.name == "cell.py"
+        where = f"the cell with `{self.name}`" if in_a_cell else self.file
+        return UserError(f"{where}, line {line or 1}, `{text}`: {problem}")
 
     def returning_line(self, *arguments: Any) -> int | None:
         """Where the function returns for these arguments."""
@@ -124,20 +157,39 @@ def require_distinct_names(values: Iterable[object]) -> None:
 
 
 def _own_or_known(value: Any, known: Any) -> Any:
+    """A name that is not built in may be one that a notebook's cell defines."""
+    if callable(value):
+        return cells.name_of(value)
     if isinstance(value, str) and value.strip().endswith(".py"):
         raise ValueError(
             f"{value!r:.60} names only a file; add what it defines, as in {value}:mine"
         )
-    return value.strip() if is_own(value) else known(value)
+    try:
+        return value.strip() if is_own(value) else known(value)
+    except ValueError:
+        if found := cells.find(str(value)):
+            return found
+        raise
+
+
+def _refuse(value: Any) -> None:
+    raise ValueError(f"{value!r:.60} is unknown; name your own as in ideas.py:mine")
 
 
 OR_OWN = WrapValidator(_own_or_known)
+OwnName = Annotated[str, BeforeValidator(_refuse), OR_OWN]
 
 
 @functools.cache
-def _execute(file: Path, source: bytes) -> types.ModuleType:
-    module = types.ModuleType(f"own_{hashlib.sha256(source).hexdigest()[:12]}")
+def _execute(file: Path, source: bytes, helpers: tuple[tuple[str, bytes], ...]) -> types.ModuleType:
+    content = repr([file, source, helpers]).encode()
+    module = types.ModuleType(f"own_{hashlib.sha256(content).hexdigest()[:12]}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
-    exec(compile(source, file, "exec"), vars(module))
+    with (
+        freshly_importable(dict(helpers), file.parent),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+    ):
+        exec(compile(source, file, "exec"), vars(module))
+    vars(module)["__printed__"] = printed.getvalue()
     return module

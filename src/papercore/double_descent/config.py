@@ -7,10 +7,12 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from papercore.data.own_code import OR_OWN, short_name
 from papercore.data.settings import Count, Number, Seed, Switch, Whole, bare, one_of
 from papercore.double_descent import corpus as corpora
 from papercore.runs.config import RunConfig
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
+from papercore.runs.training import NEWER, Arguments, Probes, Schedule, as_columns
 
 Width = Annotated[Whole, Field(ge=2, le=4096)]
 
@@ -19,6 +21,8 @@ class TranslationConfig(RunConfig):
     runner: ClassVar[str] = "papercore.double_descent.train:train"
     preparer: ClassVar[str] = "papercore.double_descent.data:load_dataset"
     restorer: ClassVar[str] = "papercore.double_descent.train:restore"
+    checker: ClassVar[str] = "papercore.double_descent.train:check"
+    code_keys: ClassVar[tuple[str, ...]] = ("optimizer", "schedule", "probes")
 
     study: Annotated[str, one_of("double_descent")] = "double_descent"
     corpus: Annotated[str, AfterValidator(corpora.checked_name)] = "iwslt14"
@@ -35,7 +39,7 @@ class TranslationConfig(RunConfig):
     n_heads: Annotated[Whole, Field(ge=1, le=256)] = 8
     d_ff_multiplier: Annotated[Whole, Field(ge=1, le=64)] = 4
     max_len: Annotated[Whole, Field(ge=4, le=8192)] = 512
-    optimizer: Annotated[str, one_of("adam_w")] = "adam_w"
+    optimizer: Annotated[str, one_of("adam_w", "adam", "sgd", "muon"), OR_OWN] = "adam_w"
     weight_decay: Annotated[Number, Field(ge=0)] = 0.01
     lr_scale: Annotated[Number, Field(gt=0, le=1e30)] = 1.0  # multiplies the schedule
     label_smoothing: Annotated[Number, Field(ge=0, lt=1)] = 0.1
@@ -48,6 +52,9 @@ class TranslationConfig(RunConfig):
     precision: Annotated[str, one_of("fp32", "bf16")] = "fp32"
     seed: Seed = 0
     calibrate: Switch = None  # also measure the test loss at a fitted temperature, and baselines
+    optimizer_args: Arguments | None = None
+    schedule: Schedule | None = None  # in place of the inverse square root, after the warm-up
+    probes: Probes | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -75,14 +82,22 @@ class TranslationConfig(RunConfig):
             )
         return self
 
+    @property
+    def ramp_steps(self) -> int:
+        return self.warmup_steps if self.schedule else 0  # the paper's schedule has its own
+
     def label(self) -> str:
         return f"{self.n_train:,} pairs"
+
+    def columns(self) -> dict[str, Any]:
+        return super().columns() | as_columns(self)
 
     def title(self) -> str:
         known = {"iwslt14": "IWSLT'14 de-en", "generated": "Generated pairs"}
         return known.get(self.corpus, self.corpus)
 
     def sizes(self) -> dict[str, Any]:
+        optimizer = short_name(self.optimizer)
         pool = " from the validation split" if self.pool == "valid" else ""
         return {
             f"{{}} training pairs{pool}": self.n_train,
@@ -92,6 +107,7 @@ class TranslationConfig(RunConfig):
             "width {}": self.d_model,
             "depth {}": self.n_layers,
             "{} steps": self.max_steps,
+            "with {}": None if optimizer == "adam_w" else NEWER.get(optimizer, optimizer),
         }
 
     def rows_due(self) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """The parameters of the double-descent notebook, and the runs that they stand for."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -25,7 +25,8 @@ else:
 class Parameters(StudyParameters, Recipe):
     study: ClassVar[str] = "double_descent"
     recipe_keys: ClassVar[tuple[str, ...]] = RECIPE_KEYS
-    unused: ClassVar[dict[str, str]] = {"d_model": "widths", "seed": "seeds", "optimizer": ""}
+    unused: ClassVar[dict[str, str]] = {"d_model": "widths", "seed": "seeds"}
+    usual_effect: ClassVar[dict[str, Any]] = {"metric": "test_loss", "margin": 1.05}
 
     seeds: Seeds = Field(default=[0, 1, 2])
     figure_seeds: Several[Seed] = Field(default=[])  # none: all of `seeds`

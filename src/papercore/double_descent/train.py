@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +22,10 @@ from papercore.double_descent.scoring import (
     sums,
     translate_all,
 )
+from papercore.runs import probes
+from papercore.runs.rehearsal import rehearse
 from papercore.runs.run import Run, seeded
+from papercore.runs.updater import FROM_TORCH, Updater
 
 CPU_EVAL_TOKENS = 768  # the logits of a larger batch are slower for the memory that they take
 
@@ -29,10 +33,11 @@ CPU_EVAL_TOKENS = 768  # the logits of a larger batch are slower for the memory 
 def train(config: TranslationConfig, run: Run) -> None:
     dataset = load_dataset(config, run.store.cache)
     model = build_model(config, len(dataset.vocabulary)).to(run.device)
-    optimizer = build_optimizer(config, model)
+    optimizer = build_optimizer(config, model, config.max_steps)
     batches = make_batches(dataset.splits["train"], config.max_tokens, run.device)
     budget = CPU_EVAL_TOKENS if run.device.type == "cpu" else 4 * config.max_tokens
     write_json(run.folder.path / "vocabulary.json", dataset.vocabulary)
+    probes.attach(config, run, model, lambda: probe_batch(batches[0]))
 
     @functools.cache
     def whole(split: str) -> list[Batch]:
@@ -43,7 +48,8 @@ def train(config: TranslationConfig, run: Run) -> None:
         return list(np.random.RandomState([config.seed, epoch]).permutation(len(batches)))
 
     def about(step: int) -> dict[str, float]:
-        return {"step": step, "d_model": config.d_model, "lr": learning_rate(config, step)}
+        factor = optimizer.factor(step - 1, _paper_factor(config, step))
+        return {"step": step, "d_model": config.d_model, "lr": _base_rate(config) * factor}
 
     for done in run.steps(config.max_steps, model=model, optimizer=optimizer):
         step, (epoch, index) = done + 1, divmod(done, len(batches))
@@ -53,9 +59,11 @@ def train(config: TranslationConfig, run: Run) -> None:
             continue  # the last record follows, measured on whole splits
         row = named("train", totals, len(batch.labels)) if logged else {}
         if step % config.eval_interval == 0:
+            optimizer.eval()
             row |= evaluate(model, whole("valid"), config.label_smoothing, "valid")
         if row:
             run.log(**about(step), **row)
+    optimizer.eval()
     row = about(config.max_steps)
     for split in dataset.splits:
         row |= evaluate(model, whole(split), config.label_smoothing, split)
@@ -78,26 +86,35 @@ def train(config: TranslationConfig, run: Run) -> None:
 def train_step(
     config: TranslationConfig,
     model: Translator,
-    optimizer: torch.optim.Optimizer,
+    optimizer: Updater,
     batch: Batch,
     step: int,
     with_accuracy: bool = False,
 ) -> Tensor:
     """Update number `step`, from 1. Returns the batch's `sums`, still on the device."""
-    optimizer.param_groups[0]["lr"] = learning_rate(config, step)
-    optimizer.zero_grad()
     device = "cuda" if batch.source.is_cuda else "cpu"
-    with torch.autocast(device, torch.bfloat16, enabled=config.precision == "bf16"):
-        totals = sums(model, batch, config.label_smoothing, with_accuracy)
-    (totals[1] / len(batch.labels)).backward()
-    optimizer.step()
-    return totals.detach()
+
+    def gradient() -> Tensor:
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.bfloat16, enabled=config.precision == "bf16"):
+            totals = sums(model, batch, config.label_smoothing, with_accuracy)
+        (totals[1] / len(batch.labels)).backward()
+        return totals.detach()
+
+    optimizer.begin(step - 1, _paper_factor(config, step))
+    totals = gradient()
+    optimizer.step(lambda: gradient()[1] / len(batch.labels))
+    return totals
 
 
 def learning_rate(config: TranslationConfig, step: int) -> float:
     """A linear ramp, then the inverse square root of the step."""
     shape = min(step**-0.5, step * config.warmup_steps**-1.5)
     return float(config.lr_scale * config.d_model**-0.5 * shape)
+
+
+def _paper_factor(config: TranslationConfig, step: int) -> float:
+    return 1.0 if config.schedule else learning_rate(config, step) / _base_rate(config)
 
 
 def build_model(config: TranslationConfig, vocab_size: int) -> Translator:
@@ -114,11 +131,37 @@ def restore(config: TranslationConfig, weights: dict[str, Tensor]) -> Translator
     return model
 
 
-def build_optimizer(config: TranslationConfig, model: Translator) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(
-        model.parameters(),
-        betas=(0.9, 0.98),
-        eps=1e-9,
-        weight_decay=config.weight_decay,
-        fused=not model.positions.is_meta,
-    )
+def build_optimizer(config: TranslationConfig, model: torch.nn.Module, steps: int = 1) -> Updater:
+    adam = {"betas": (0.9, 0.98), "eps": 1e-9}
+    decay = {"weight_decay": config.weight_decay}
+    settings: dict[str, dict[str, Any]] = {"adam_w": adam | decay, "adam": adam, "muon": decay}
+    kinds = {**FROM_TORCH, "adam_w": torch.optim.AdamW}
+    own = settings.get(config.optimizer, {})
+    if config.optimizer == "adam_w":
+        own["fused"] = not next(model.parameters()).is_meta
+    return Updater(config, model, steps, kinds, lr=_base_rate(config), **own)
+
+
+def _base_rate(config: TranslationConfig) -> float:
+    """What the optimiser is built with: the peak, or 1 where the paper's schedule is the rate."""
+    is_the_papers = config.optimizer == "adam_w" and not config.schedule
+    return 1.0 if is_the_papers else learning_rate(config, config.warmup_steps)
+
+
+def probe_batch(batch: Batch) -> probes.ProbeBatch:
+    """Its inputs are the source, and the target without its last token."""
+    own = Batch(*(tensor.clone() for tensor in batch))
+
+    def mean_loss(model: Translator) -> Tensor:
+        return sums(model, own, 0, with_accuracy=False)[0] / len(own.labels)
+
+    return probes.ProbeBatch.of((own.source, own.target), own.labels, mean_loss)
+
+
+def check(config: TranslationConfig) -> None:
+    """The user's code on the real model, with a small vocabulary."""
+    model = build_model(config, vocab_size=50)
+    rehearse(config, model, functools.partial(build_optimizer, config))
+    tokens = torch.arange(10, 16).view(2, 3)
+    batch = Batch(tokens, tokens, torch.arange(6), tokens.flatten())
+    probes.measure(config, model, lambda: probe_batch(batch), ["train_smoothed_loss"])

@@ -19,17 +19,23 @@ class Classifier(nn.Module):
         logits: Tensor = self.readout(self.features(*inputs))
         return logits
 
-    def backward(self, features: Tensor, targets: Tensor, weight: float) -> None:
-        """Add the gradient of `weight` times the summed loss."""
+    def backward(self, features: Tensor, targets: Tensor, weight: float) -> Tensor:
+        """Add the gradient of `weight` times the summed loss, and return that."""
         if targets.numel() <= self._rows_at_once(features):
-            (self._loss(features, targets) * weight).backward()
-            return
+            (loss := self._loss(features, targets) * weight).backward()
+            return loss.detach()
         # A language model's logits are by far its largest tensor, so they are made in pieces.
         cut = [part.requires_grad_() for part in self._pieces(features.detach())]
+        total = features.new_zeros(())
         for part, truth in zip(cut, targets.flatten().split(len(cut[0])), strict=True):
-            (self._loss(part, truth) * weight).backward()
+            (loss := self._loss(part, truth) * weight).backward()
+            total += loss.detach()
         gradients = [part.grad for part in cut if part.grad is not None]
         features.backward(torch.cat(gradients).view_as(features))
+        return total
+
+    def mean_loss(self, inputs: tuple[Any, ...], targets: Tensor) -> Tensor:
+        return self._loss(self.features(*inputs), targets) / targets.numel()
 
     def sums(self, features: Tensor, targets: Tensor) -> Tensor:
         """The summed loss, and the number of targets that have the highest logit."""

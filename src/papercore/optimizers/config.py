@@ -4,19 +4,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, WrapValidator, model_validator
 
-from papercore.data.own_code import OR_OWN, is_own, short_name
+from papercore.data.folders import locate_own
+from papercore.data.own_code import OR_OWN, short_name
 from papercore.data.settings import Count, DataFolder, Number, Seed, Whole, bare, one_of
 from papercore.errors import UserError
 from papercore.optimizers import pretrained
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
-from papercore.optimizers.datasets import DATASETS, Kind, Origin, unpacked
+from papercore.optimizers.datasets import DATASETS, Kind, Origin, is_own_text, unpacked
 from papercore.optimizers.variants import OPTIMIZERS, label
 from papercore.runs.config import RunConfig, digest
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
+from papercore.runs.training import NEWER, Arguments, Probes, Schedule, as_columns, is_an_idea
 
-UPDATE_KEYS = ("optimizer", "lr", "momentum", "beta2", "accumulate_steps", "full_batch")
+UPDATE_KEYS = (
+    *("optimizer", "lr", "momentum", "beta2", "accumulate_steps", "full_batch"),
+    *("optimizer_args", "schedule", "warmup_steps", "probes"),
+)
 _DATASET_BY_SPELLING = {bare(name): name for name in DATASETS}
 _MODEL_BY_SPELLING = {bare(name): name for name in ARCHITECTURES}
 _VOCABULARIES = {"ptb": 10_000, "wikitext2": 33_278}
@@ -25,7 +30,8 @@ _PARTS = {"first2000": "the first 1,800 images", "dev": "the dev set, split by a
 _METRICS = {"images": (), "text": ("ppl",), "questions": ("f1", "exact_match")}  # and loss, acc
 _SMALL_BATCH = {"images": (128, 100), "text": (64, 100), "questions": (24, 4)}  # and epochs
 
-DatasetName = Annotated[str, one_of(*DATASETS)]
+_OR_TEXT = WrapValidator(lambda name, known: name.strip() if is_own_text(name) else known(name))
+DatasetName = Annotated[str, one_of(*DATASETS), _OR_TEXT]
 OptimizerName = Annotated[str, one_of(*OPTIMIZERS)]
 AnyOptimizer = Annotated[OptimizerName, OR_OWN]
 Rate = Annotated[Number, Field(gt=0, le=1e30)]
@@ -38,11 +44,12 @@ CountOrZero = Annotated[Whole, Field(ge=0, le=10_000_000)]
 class OptimizerConfig(RunConfig):
     runner: ClassVar[str] = "papercore.optimizers.train:train"
     preparer: ClassVar[str] = "papercore.optimizers.data:prepare"
-    checker: ClassVar[str] = "papercore.optimizers.problem:check_own_code"
+    checker: ClassVar[str] = "papercore.optimizers.problem:check"
     restorer: ClassVar[str] = "papercore.optimizers.problem:restore"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder", "weights"})
     unmatched: ClassVar[frozenset[str]] = frozenset({"lr", "momentum", "beta2"})
-    code_keys: ClassVar[tuple[str, ...]] = ("optimizer",)
+    code_keys: ClassVar[tuple[str, ...]] = ("optimizer", "schedule", "probes")
+    file_keys: ClassVar[tuple[str, ...]] = ("dataset",)
 
     study: Annotated[str, one_of("optimizers")] = "optimizers"
     dataset: DatasetName = "mnist"
@@ -80,6 +87,10 @@ class OptimizerConfig(RunConfig):
     epochs: CountOrZero = 100
     eval_interval: Count = 1
     seed: Seed = 0
+    optimizer_args: Arguments | None = None
+    schedule: Schedule | None = None
+    warmup_steps: Count | None = None
+    probes: Probes | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -88,6 +99,7 @@ class OptimizerConfig(RunConfig):
             return given
         given = cls.without_none(given)
         name = _DATASET_BY_SPELLING.get(bare(given.get("dataset")), "mnist")
+        name = given["dataset"].strip() if is_own_text(given.get("dataset")) else name
         dataset = DATASETS[name]
         model = _MODEL_BY_SPELLING.get(bare(given.get("model")), dataset.model)
         batch_size, epochs = _SMALL_BATCH[dataset.kind]
@@ -99,7 +111,9 @@ class OptimizerConfig(RunConfig):
             raise ValueError("`optimizer`: leave out the +m, and set `momentum: 0.9`")
         if bare(given.get("optimizer")) == "adam":
             paper |= {"lr": 1e-3, "momentum": 0.9, "beta2": 0.999}
-        if is_own(given.get("optimizer")):
+        if bare(given.get("optimizer", "sgd")) not in {
+            bare(o) for o in OPTIMIZERS if o not in NEWER
+        }:
             paper["lr"] = 1e-3
         if not given.get("part") and (folder := unpacked(name)):
             paper["data_folder"] = str(folder)
@@ -154,9 +168,17 @@ class OptimizerConfig(RunConfig):
         return self.seq_len or 1
 
     @property
-    def own_settings(self) -> dict[str, float]:
-        """What a user's optimiser is called with."""
-        return {"lr": self.lr} | ({"momentum": self.momentum} if self.momentum else {})
+    def ramp_steps(self) -> int:
+        return self.warmup_steps or 0
+
+    @property
+    def optimizer_settings(self) -> dict[str, Any]:
+        """What the optimiser is called with. One that no paper has keeps its own momentum."""
+        if self.optimizer == "adam" or (self.optimizer == "adamw" and self.momentum):
+            second = 0.999 if self.beta2 is None else self.beta2
+            return {"lr": self.lr, "betas": (self.momentum, second)}
+        given = self.momentum or not is_an_idea(self.optimizer)
+        return {"lr": self.lr} | ({"momentum": self.momentum} if given else {})
 
     def continues_from(self) -> range:
         return range(self.eval_interval, self.epochs, self.eval_interval)
@@ -216,9 +238,10 @@ class OptimizerConfig(RunConfig):
         }
 
     def columns(self) -> dict[str, Any]:
-        """The runs of one `arm` differ only in their step size and their seed."""
-        arm = digest(self.model_dump(exclude={"lr", "seed"}))[:8]
-        return super().columns() | {"arm": arm, "batch": self.batch, "data_kind": self.data_kind}
+        """The runs of one `arm` differ only in what is tuned, and in their seed."""
+        arm = digest(self.model_dump(exclude={"lr", "optimizer_args", "seed"}))[:8]
+        derived = {"arm": arm, "batch": self.batch, "data_kind": self.data_kind}
+        return super().columns() | as_columns(self) | derived
 
     def rows_due(self) -> list[dict[str, Any]]:
         splits = ("train", "valid", "test") if self.n_test else ("train", "valid")
@@ -229,7 +252,12 @@ class OptimizerConfig(RunConfig):
 
     def slug(self) -> str:
         batch = "full" if self.full_batch else f"b{self.batch_size * self.accumulate_steps}"
-        return f"{self.dataset}-{short_name(self.optimizer)}{'_m' * bool(self.momentum)}-{batch}"
+        data = "own_text" if is_own_text(self.dataset) else self.dataset
+        return f"{data}-{short_name(self.optimizer)}{'_m' * bool(self.momentum)}-{batch}"
+
+    def located(self) -> dict[str, Any]:
+        own = {"dataset": str(locate_own(self.dataset))} if is_own_text(self.dataset) else {}
+        return super().located() | own
 
     def data_id(self) -> str:
         weights = f" {pretrained.identity(self.weights)}" if self.weights else ""
@@ -255,6 +283,7 @@ class OptimizerConfig(RunConfig):
     def shortened(self, cost: float, cache: Path) -> tuple["OptimizerConfig", float]:
         optimizer = "adam" if self.optimizer == "adam" else "sgd"  # the others cost about as much
         changes: dict[str, Any] = {"optimizer": optimizer, "momentum": 0.9, "lr": 1e-5, "seed": 0}
+        changes["optimizer_args"] = None
         if (share := cost / self.cost()) < 1:
             changes["epochs"] = min(self.epochs, max(1, int(share * self.epochs)))
         if (share := cost / (5 * self.pass_cost())) < 1:  # even one epoch is too long

@@ -74,3 +74,7 @@ def _encode(
         split: np.fromiter((ids.get(word, other) for word in stream), np.int64, len(stream))
         for split, stream in splits.items()
     }
+
+
+def split_sizes(dataset: str) -> dict[str, int]:
+    return {split: len(rows) for split, rows in _whole(Origin(dataset)).items()}

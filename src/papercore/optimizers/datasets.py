@@ -1,15 +1,13 @@
 """The data sets: their kinds, sizes and files, all known without a download."""
 
-import functools
-import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from papercore.data import corpora
 from papercore.data.downloads import RemoteFile
-from papercore.data.files import version_of
-from papercore.data.folders import data_folder
+from papercore.data.files import hash_files, version_of
+from papercore.data.folders import data_folder, locate_own
 from papercore.data.lines import read_bytes
 from papercore.data.tables import find_file
 
@@ -88,7 +86,23 @@ _SQUAD = (
     _squad("train", "981b29407e0affa3b1b156f72073b945"),
     _squad("dev", "3e85deb501d4e538b6bc56f786231552"),
 )
-DATASETS = {
+
+
+def is_own_text(name: object) -> bool:
+    return isinstance(name, str) and name.strip().lower().endswith((".txt", ".md", ".txt.gz"))
+
+
+class _Datasets(dict[str, Dataset]):
+    """A user's text file is a data set too."""
+
+    def __missing__(self, name: str) -> Dataset:
+        if not is_own_text(name):
+            raise KeyError(name)
+        title = Path(name).name.replace("$", "\N{FULLWIDTH DOLLAR SIGN}")  # or it would be typeset
+        return Dataset(title, "text", "transformer_encoder", None)
+
+
+_KNOWN = {
     "mnist": Dataset("MNIST", "images", "lenet5", 60_000, _MNIST),
     "cifar10": Dataset(
         "CIFAR-10",
@@ -116,6 +130,7 @@ DATASETS = {
         "SQuAD", "questions", "bert_base_pretrained", 87_714, _SQUAD, parts={"dev": 8981}
     ),
 }
+DATASETS = _Datasets(_KNOWN)
 
 
 class Origin(NamedTuple):
@@ -136,18 +151,21 @@ class Origin(NamedTuple):
 
     def version(self) -> object:
         """A cache key that changes when other files would be read."""
-        return version_of(*self._own_files()) if self.folder else data_folder()
+        return version_of(*own) if (own := self._own_files()) else data_folder()
 
     def identity(self) -> str:
-        if self.folder:
-            return hash_files(*self._own_files())
+        if own := self._own_files():
+            return hash_files(*own)
         if self.dataset == "pydoc":
             return corpora.identity("pydoc")
         remote = DATASETS[self.dataset].remote
         return remote[0].checksum if remote else "scikit-learn-digits"
 
     def _own_files(self) -> list[Path]:
-        return [find_file(Path(str(self.folder)), name) for name in DATASETS[self.dataset].files]
+        if is_own_text(self.dataset):
+            return [locate_own(self.dataset)]
+        names = DATASETS[self.dataset].files if self.folder else ()
+        return [find_file(Path(str(self.folder)), name) for name in names]
 
 
 def unpacked(name: str) -> Path | None:
@@ -159,16 +177,3 @@ def unpacked(name: str) -> Path | None:
         f for depth in ("", "*/") for f in archive.parent.glob(depth + dataset.members[-1] + "*")
     )
     return next((file.parent for file in found), None)
-
-
-def hash_files(*files: Path) -> str:
-    return _hash_files(files, version_of(*files))
-
-
-@functools.cache
-def _hash_files(files: tuple[Path, ...], _version: object) -> str:
-    digests = []
-    for file in files:
-        with file.open("rb") as stream:
-            digests.append(hashlib.file_digest(stream, "sha256").digest())
-    return "sha256:" + hashlib.sha256(b"".join(digests)).hexdigest()

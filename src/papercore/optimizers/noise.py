@@ -43,7 +43,7 @@ def measure(config: NoiseConfig, run: Run) -> None:
 
 def squared_norms(
     parameters: Sequence[Tensor],
-    add_gradient: Callable[[int, float, int], None],
+    add_gradient: Callable[[int, float, int], object],
     sizes: Sequence[int],
     steps: Iterable[int],
     state: dict[str, Any],

@@ -22,7 +22,7 @@ class _Epoch(Settings):
 class NoiseConfig(Measurement):
     """How far each minibatch's gradient lies from their mean, after `epoch` epochs of `parent`.
 
-    Training has no schedule, so those weights are the last of a run that stops there.
+    Those weights are the last of a run that stops there.
     """
 
     runner: ClassVar[str] = "papercore.optimizers.noise:measure"
@@ -69,7 +69,7 @@ class NoiseConfig(Measurement):
         return (self.parent,) if self.epoch else ()
 
     def slug(self) -> str:
-        return f"{self.parent.dataset}-noise-b{self.parent.batch_size}-e{self.epoch}"
+        return f"{self.parent.data_name()}-noise-b{self.parent.batch_size}-e{self.epoch}"
 
     def cost(self) -> float:
         return 0.1 + 6 * self.parent.pass_cost()

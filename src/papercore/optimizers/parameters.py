@@ -1,12 +1,13 @@
 """The parameters of the optimiser notebooks, and the runs that they stand for."""
 
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, JsonValue, PrivateAttr
 
-from papercore.data.own_code import is_own, require_distinct_names, short_name
-from papercore.data.settings import Seed, Settings, Several, Whole, one_of
+from papercore.data.own_code import require_distinct_names
+from papercore.data.settings import Count, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.optimizers import chen2021
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
@@ -17,10 +18,12 @@ from papercore.optimizers.config import (
     OptimizerConfig,
     Rate,
 )
-from papercore.optimizers.datasets import DATASETS
+from papercore.optimizers.data import split_sizes
+from papercore.optimizers.datasets import DATASETS, is_own_text
 from papercore.optimizers.noise_config import MIN_NOISE_SAMPLES, NoiseConfig
-from papercore.optimizers.variants import OPTIMIZERS
+from papercore.optimizers.variants import OPTIMIZERS, label
 from papercore.runs.parameters import Layer, Seeds, StudyParameters, entry_of, optional_keys
+from papercore.runs.training import Arguments, Schedule, is_an_idea
 
 MOMENTUM = 0.9
 USUAL_RATES = [1e-4, 3.2e-4, 1e-3, 3.2e-3, 1e-2, 3.2e-2, 1e-1]
@@ -62,6 +65,10 @@ class _Stage(_ProblemRecipe):
 class _Variant(Settings):
     optimizer: AnyOptimizer
     rates: Annotated[Several[Rate], Field(min_length=1)] = Field(default=USUAL_RATES)
+    optimizer_args: Arguments | None = None
+    tune: dict[str, Annotated[Several[JsonValue], Field(min_length=1)]] = Field(default={})
+    schedule: Schedule | None = None
+    warmup_steps: Count | None = None
 
 
 class _Parameters(StudyParameters, Recipe):
@@ -84,10 +91,29 @@ class _Parameters(StudyParameters, Recipe):
         model = ARCHITECTURES[settings["model"] or DATASETS[problem].model]
         foreign = set(MODEL_KEYS).difference(model.settings, *exceptions)  # meant for another model
         settings = {key: value for key, value in settings.items() if key not in foreign}
+        if is_own_text(problem) and self._lender(problem) != problem:
+            settings |= self._cut_to_size(problem, model.settings | self.without_none(settings))
         return OptimizerConfig.parse(settings | {"dataset": problem}, problem)
 
+    def _cut_to_size(self, text: str, borrowed: Layer) -> dict[str, int]:
+        """A borrowed recipe may ask for more than the file has."""
+        has = {f"n_{split}": size for split, size in split_sizes(text).items()}
+        sizes = {key: min(borrowed[key], size) for key, size in has.items() if borrowed.get(key)}
+        sequences = sizes.get("n_train", has["n_train"]) // (borrowed["seq_len"] + 1)
+        sizes["batch_size"] = max(1, min(borrowed.get("batch_size") or 64, sequences))
+        return {key: size for key, size in sizes.items() if key not in self.changed}
+
+    def _lender(self, problem: str) -> str:
+        """A user's text with no entry in `by_problem` has the recipe of the profile's first."""
+        if not is_own_text(problem) or any(e["problem"] == problem for e in self.by_problem):
+            return problem
+        usual = [*self.replaced.get("problems", []), *self.problems, "wikitext2"]
+        return next(name for name in usual if name in DATASETS and DATASETS[name].kind == "text")
+
     def _own(self, problem: str) -> list[dict[str, Any]]:
-        return [entry for entry in self.by_problem if entry["problem"] == problem]
+        lender = self._lender(problem)
+        model = [{"model": DATASETS[lender].model}] if lender != problem else []
+        return model + [entry for entry in self.by_problem if entry["problem"] == lender]
 
 
 class NoiseParameters(_Parameters):
@@ -134,6 +160,7 @@ class Parameters(_Parameters):
         "lr": "rates`, each method's grid of step sizes, in `by_problem` or `stages",
         "optimizer": "methods` or `variants",
         "momentum": "methods",
+        "optimizer_args": "variants",
         "full_batch": "stages",
     }
 
@@ -159,8 +186,8 @@ class Parameters(_Parameters):
         return {v["optimizer"]: sorted(v.get("rates") or USUAL_RATES) for v in self.variants}
 
     def ideas(self) -> dict[str, str]:
-        """The user's own optimisers, by the names that figures give them."""
-        return {short_name(method): method for method in self.own_grids if is_own(method)}
+        """The optimisers that no paper has, by the names that figures give them."""
+        return {label(method, 0): method for method in self.own_grids if is_an_idea(method)}
 
     def runs(
         self,
@@ -201,6 +228,10 @@ class Parameters(_Parameters):
 
     def _stages(self, problem: str) -> list[dict[str, Any]]:
         stages = [stage for stage in self.stages if stage["problem"] == problem]
+        if not stages and is_own_text(problem):  # what was chosen there does not hold here
+            lender = self._lender(problem)
+            lender = "wikitext2" if lender == problem else lender
+            return [{k: v for k, v in s.items() if k != "chosen"} for s in self._stages(lender)]
         if not stages and problem not in chen2021.STAGES:
             raise UserError(f"`stages` has no entry for {problem}, nor has the paper; add one")
         for name in set(STAGES) - {"sweep"}:
@@ -231,10 +262,21 @@ class Parameters(_Parameters):
             }
             layers = self._layers(problem, stage)
             self._made[key] = [
-                self._config(problem, *layers, **fixed, lr=lr, seed=seed)
+                self._config(problem, *layers, **fixed, **own, lr=lr, seed=seed)
+                for own in self._own_settings(method)
                 for lr, seed in self._rates_and_seeds(rates, stage.get("chosen", {}).get(method))
             ]
         return self._made[key]
+
+    def _own_settings(self, method: str) -> list[dict[str, Any]]:
+        """For one of `variants`, each combination of the values in its `tune`."""
+        variant = next((v for v in self.variants if v["optimizer"] == method), {})
+        shared = {key: variant[key] for key in ("schedule", "warmup_steps") if key in variant}
+        fixed, tune = variant.get("optimizer_args") or {}, variant.get("tune", {})
+        return [
+            shared | {"optimizer_args": fixed | dict(zip(tune, values, strict=True))}
+            for values in itertools.product(*tune.values())
+        ]
 
     def _rates_and_seeds(self, rates: list[float], chosen: float | None) -> list[tuple[float, int]]:
         """The tuning seed runs the whole grid. The others run the chosen rate, where the profile

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from papercore import errors
+from papercore.data.files import hash_files
 from papercore.data.folders import locate
 from papercore.errors import UserError
-from papercore.optimizers.datasets import hash_files
 
 NEEDED = ("config.json", "model.safetensors")
 FETCHED = [*NEEDED, "tokenizer*.json", "special_tokens_map.json", "vocab.*", "merges.txt"]

@@ -1,5 +1,6 @@
 """A model and its data on one device: gradients and evaluation, a micro-batch at a time."""
 
+import functools
 from typing import Any
 
 import torch
@@ -15,8 +16,10 @@ from papercore.optimizers.images import MEAN_AND_STD
 from papercore.optimizers.language import SmallTransformer, TransformerXL
 from papercore.optimizers.spans import SpanModel, Windows
 from papercore.optimizers.vision import LeNet5, ResNet
-from papercore.runs import own_optimizer
+from papercore.runs import probes
+from papercore.runs.rehearsal import rehearse
 from papercore.runs.run import seed_draws, seeded
+from papercore.runs.updater import FROM_TORCH, Updater
 
 CPU_IMAGES, GPU_IMAGES = 256, 4096  # evaluated at once
 METHODS = {
@@ -48,15 +51,26 @@ class Problem:
             name: Batches.whole(rows, at_once, device) for name, rows in examples.items()
         }
 
-    def add_gradient(self, index: int, weight: float, *draw: int) -> None:
-        """Add that of a micro-batch's summed loss. `draw` fixes the order and the dropout."""
+    def add_gradient(self, index: int, weight: float, *draw: int) -> Tensor:
+        """Add that of a micro-batch's loss, and return it. `draw` fixes the order and dropout."""
         config = self.config
         if not self.model.training:
             self.model.train()
         if config.dropout or config.attention_dropout:
             seed_draws(self.device, config.seed, *draw, index)
         batch = self.training.get(index, (config.seed, *draw) if config.shuffle else None)
-        self.model.backward(self._features(batch, index, config.mem_len), batch.targets, weight)
+        features = self._features(batch, index, config.mem_len)
+        return self.model.backward(features, batch.targets, weight)
+
+    def probe_batch(self) -> probes.ProbeBatch:
+        """The first micro-batch, unshuffled."""
+        batch = self.training.get(0)
+        inputs, targets = (
+            tuple(x if x is None else x.clone() for x in batch.inputs),
+            batch.targets.clone(),
+        )
+        given = inputs[0] if len(inputs) == 1 else inputs
+        return probes.ProbeBatch.of(given, targets, lambda model: model.mean_loss(inputs, targets))
 
     @torch.no_grad()
     def evaluate(self, split: str, index: int) -> dict[str, float]:
@@ -121,21 +135,17 @@ def restore(config: OptimizerConfig, weights: dict[str, Any]) -> Classifier:
     return model
 
 
-def check_own_code(config: OptimizerConfig) -> None:
-    own_optimizer.check(config.own_code["optimizer"], **config.own_settings)
+def check(config: OptimizerConfig) -> None:
+    """The user's code on the real model. Probes need the data too."""
+    model = build_model(config, words=50)
+    rehearse(config, model, functools.partial(build_optimizer, config))
+    if config.probes:
+        problem = Problem(config, torch.device("cpu"))
+        probes.measure(config, problem.model, problem.probe_batch)
 
 
-def build_optimizer(config: OptimizerConfig, model: Classifier) -> torch.optim.Optimizer:
-    parameters = list(model.parameters())
-    if code := config.own_code.get("optimizer"):
-        return own_optimizer.build(code, parameters, **config.own_settings)
-    fused = not parameters[0].is_meta
-    if config.optimizer == "adam":
-        betas = (config.momentum, config.beta2 or 0.0)
-        return torch.optim.Adam(parameters, config.lr, betas, fused=fused)
-    if config.optimizer == "sgd":
-        return torch.optim.SGD(parameters, config.lr, config.momentum, fused=fused)
-    return METHODS[config.optimizer](parameters, config.lr, config.momentum)
+def build_optimizer(config: OptimizerConfig, model: torch.nn.Module, steps: int = 1) -> Updater:
+    return Updater(config, model, steps, {**FROM_TORCH, **METHODS}, **config.optimizer_settings)
 
 
 class Gradient:

@@ -1,18 +1,26 @@
 """A text as one stream of words, each line ending in <eos>."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from papercore.data import corpora
-from papercore.data.lines import split_lines
-from papercore.optimizers.datasets import DATASETS, Origin
+from papercore.data.folders import locate_own
+from papercore.data.lines import read_bytes, split_lines
+from papercore.errors import UserError
+from papercore.optimizers.datasets import DATASETS, Origin, is_own_text
 
 SPLITS = ("train", "valid", "test")
 END, OTHER = "<eos>", "<other>"
+WORD = re.compile(r"\w+|\S")
+MIN_WORDS, MAX_BYTES = 500, 100_000_000  # of a user's text
 
 
 def read(origin: Origin) -> dict[str, list[str]]:
+    if is_own_text(origin.dataset):
+        return _split(locate_own(origin.dataset))
     known: dict[str, str] = {}  # one string for each distinct word, to save memory
     return {
         split: [known.setdefault(w, w) for line in _lines(origin, split) for w in (*line, END)]
@@ -20,9 +28,27 @@ def read(origin: Origin) -> dict[str, list[str]]:
     }
 
 
+def _split(file: Path) -> dict[str, list[str]]:
+    """A user's text: its first eight tenths to train on, then a tenth for each held-out split."""
+    if len(content := read_bytes(file)) > MAX_BYTES:
+        raise UserError(f"{file} holds over {MAX_BYTES:,} bytes; use a part of it")
+    lines = (WORD.findall(line) for line in split_lines(content, file))
+    words = [sys.intern(word) for line in lines if line for word in (*line, END)]
+    if len(words) < MIN_WORDS:
+        raise UserError(
+            f"{file} has {len(words):,} words and signs, too few to split; give it {MIN_WORDS}"
+        )
+    tenth = len(words) // 10
+    return {
+        "train": words[: -2 * tenth],
+        "valid": words[-2 * tenth : -tenth],
+        "test": words[-tenth:],
+    }
+
+
 def _lines(origin: Origin, split: str) -> list[list[str]]:
     if origin.dataset == "pydoc":
-        return [re.findall(r"\w+|\S", line) for line in corpora.lines("pydoc", split)]
+        return [WORD.findall(line) for line in corpora.lines("pydoc", split)]
     name = list(DATASETS[origin.dataset].files)[SPLITS.index(split)]
     lines = split_lines(*origin.read(name))
     return [(line.lower() if origin.dataset == "ptb" else line).split() for line in lines]

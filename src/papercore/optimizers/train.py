@@ -4,22 +4,36 @@ A step of the run is one micro-batch, of training or of evaluation, so a run can
 in the middle of a full batch.
 """
 
+import functools
 import itertools
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from papercore.optimizers.config import OptimizerConfig
 from papercore.optimizers.problem import Gradient, Problem, build_optimizer
+from papercore.runs import probes
 from papercore.runs.run import Run
 
 
 def train(config: OptimizerConfig, run: Run) -> None:
     problem = Problem(config, run.device)
-    optimizer = build_optimizer(config, problem.model)
     groups = updates(config, len(problem.training))
+    optimizer = build_optimizer(config, problem.model, config.epochs * len(groups))
+    probes.attach(config, run, problem.model, problem.probe_batch)
     weights = {group: 1 / problem.training.targets(group) for group in groups}
     program: list[tuple[range | str, int]] = [(group, i) for group in groups for i in group]
     program += [(split, i) for split, rows in problem.splits.items() for i in range(len(rows))]
     row: dict[str, Any] = {}
+    numbers, carried = {group: number for number, group in enumerate(groups)}, problem.carried
+
+    def gradient_afresh(group: range, epoch: int) -> Tensor:
+        """For an optimiser that asks for more than one, such as SAM."""
+        optimizer.zero_grad()
+        carried["memory"] = list(carried["memory before"])
+        return torch.stack([problem.add_gradient(i, weights[group], epoch) for i in group]).sum()
+
     for step in run.steps(
         (config.epochs + 1) * len(program),  # epoch 0 only evaluates
         model=problem.model,
@@ -31,12 +45,17 @@ def train(config: OptimizerConfig, run: Run) -> None:
         epoch, place = divmod(step, len(program))
         job, index = program[place]
         if isinstance(job, range):
-            if epoch:
-                problem.add_gradient(index, weights[job], epoch)
-            if epoch and index == job[-1]:
-                optimizer.step()
+            if not epoch:
+                continue
+            optimizer.begin((epoch - 1) * len(groups) + numbers[job])
+            if index == job[0] and optimizer.needs_closure:
+                carried["memory before"] = list(carried["memory"])
+            problem.add_gradient(index, weights[job], epoch)
+            if index == job[-1]:
+                optimizer.step(functools.partial(gradient_afresh, job, epoch))
                 optimizer.zero_grad()
         elif epoch % config.eval_interval == 0 or epoch == config.epochs:
+            optimizer.eval()
             row |= problem.evaluate(job, index)
             if place + 1 == len(program):
                 run.log(epoch=epoch, step=epoch * len(groups), **row)

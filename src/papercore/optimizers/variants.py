@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from papercore.analysis import style
 from papercore.data.own_code import short_name
+from papercore.runs.training import is_an_idea
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,6 +17,8 @@ OPTIMIZERS = {  # each with its label, colour and marker
     "sign_descent": ("sign", style.BLUE, "D"),
     "rescaled_sign_descent": ("rescaled sign", style.SKY, "v"),
     "signum": ("Signum", style.ORANGE, "P"),
+    "adamw": ("AdamW", "#CC6677", ">"),
+    "muon": ("Muon", "#AA4499", "*"),
 }
 _OWN_LOOKS = [(style.PURPLE, "X"), ("#332288", "p"), ("#999933", "h"), ("#882255", "<")]
 
@@ -33,7 +36,7 @@ def look(optimizer: str, momentum: float) -> dict[str, Any]:
     """Without momentum, one of ours is dashed and hollow."""
     own = _OWN_LOOKS[zlib.crc32(label(optimizer, momentum).encode()) % len(_OWN_LOOKS)]
     colour, marker = OPTIMIZERS[optimizer][1:] if optimizer in OPTIMIZERS else own
-    solid = momentum or optimizer not in OPTIMIZERS
+    solid = momentum or is_an_idea(optimizer)
     dashes, face = ("-", colour) if solid else ((0, (3, 1.5)), "white")
     return {"color": colour, "marker": marker, "linestyle": dashes, "markerfacecolor": face}
 

@@ -148,7 +148,9 @@ def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
     for plan in plans:
         folders.setdefault(plan.session.folder, set()).update(plan.needs)
     for folder, ids in folders.items():
-        for claim in (claim for claim in Results(folder).claims() if claim["id"] in ids):
+        notebooks = {plan.notebook.name for plan in plans if not plan.session.values["figures"]}
+        claims = Results(folder).claims()
+        for claim in (c for c in claims if c["id"] in ids or c.get("notebook") in notebooks):
             estimate = claim["estimate_text"] and f"{claim['estimate_text']} ({remarks(claim)})"
             text = claim["reason"] if claim["finding"] == NOT_TESTED else estimate
             lines.append(f"{claim['finding']:18} {claim['id']:40} {text}")

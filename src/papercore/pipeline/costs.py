@@ -25,10 +25,10 @@ def count(plans: Sequence[Plan]) -> dict[str, Any]:
         kinds = {"training_runs": len(configs) - measurements, "measurements": measurements}
         return kinds | {"needed": len(configs), "done": len(configs) - left, "missing": left}
 
-    studies = dict.fromkeys(config.study for config in every)
+    studies = dict.fromkeys(_study(config) for config in every)
     notebooks = dict.fromkeys(plan.notebook.name for plan in plans)
     return {
-        "studies": {s: counts([c for c in every if c.study == s]) for s in studies},
+        "studies": {s: counts([c for c in every if _study(c) == s]) for s in studies},
         "notebooks": {
             name: counts(all_runs([plan for plan in plans if plan.notebook.name == name]))
             for name in notebooks
@@ -71,6 +71,10 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
     note += f" That leaves out {counted(untimed, 'run')} that could not be timed." * bool(untimed)
     workers = layout.describe(layout.workers)
     return "\n".join([*lines, f"About {_duration(total.seconds)} with {workers}.{note}"])
+
+
+def _study(config: RunConfig) -> str:
+    return config.study.rpartition("/")[2]
 
 
 def _store(plans: Sequence[Plan]) -> Store:

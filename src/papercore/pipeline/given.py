@@ -7,9 +7,13 @@ So the names come from the kernel's history, `In`, and their values from its glo
 import ast
 import copy
 import functools
+import re
+import types
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from papercore.data import cells
 
 INJECTED = "# Parameters\n"  # how papermill's cell starts
 USUAL = {"profile", "figures", "train", "jobs", "device", "outputs", "source"}
@@ -31,10 +35,11 @@ class Given:
         names = list(history[start].names) if starts else [n for n in known if n in namespace]
         last, injected = start, False
         for number, cell in list(enumerate(history))[start + 1 :]:
-            if cell.injected or (cell.only_assigns and set(cell.names) & set(known)):
+            setting = cell.names if cell.only_assigns else cell.set_to_an_idea
+            if cell.injected or set(setting) & set(known):
                 names += [name for name in cell.names if cell.injected or name in known]
                 last, injected = number, injected or cell.injected
-        values = {name: copy.deepcopy(namespace.get(name, ...)) for name in names}
+        values = {name: _value(name, namespace, history[max(start, 0) :]) for name in names}
         return Given(values, history[start].names if starts else {}, injected, last)
 
     @property
@@ -44,11 +49,22 @@ class Given:
         return "source" in names and "train" not in names
 
 
+def _value(name: str, namespace: Mapping[str, Any], history: list["_Cell"]) -> Any:
+    """The parameter `attention` shares its name with a module, whose import overwrites it."""
+    value = namespace.get(name, ...)
+    if isinstance(value, types.ModuleType):
+        written = [cell.expressions[name] for cell in history if name in cell.expressions]
+        value = eval(written[-1], dict(namespace)) if written else ...
+    return copy.deepcopy(value)
+
+
 @dataclass(frozen=True)
 class _Cell:
     names: dict[str, Any]
     injected: bool
     only_assigns: bool
+    expressions: dict[str, str]  # by the name that each is assigned to
+    set_to_an_idea: list[str]  # the names whose value holds something that this cell defines
 
     @property
     def is_the_parameters_cell(self) -> bool:
@@ -62,15 +78,25 @@ class _Cell:
         except SyntaxError:
             lines = []
         assignments = [line for line in lines if isinstance(line, ast.Assign | ast.AnnAssign)]
-        names = {
-            node.id: _literal(line.value)
+        values = {
+            node.id: line.value
             for line in assignments
             for target in (line.targets if isinstance(line, ast.Assign) else [line.target])
             for node in ast.walk(target)
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-            if not node.id.startswith("_")
+            if line.value and not node.id.startswith("_")
         }
-        return _Cell(names, source.startswith(INJECTED), len(assignments) == len(lines))
+        expressions = {name: ast.unparse(value) for name, value in values.items()}
+        ideas = set(cells.definitions(source))
+        return _Cell(
+            names={name: _literal(value) for name, value in values.items()},
+            injected=source.startswith(INJECTED),
+            only_assigns=len(assignments) == len(lines),
+            expressions=expressions,
+            set_to_an_idea=[
+                n for n, e in expressions.items() if ideas & set(re.findall(r"\w+", e))
+            ],
+        )
 
 
 def _literal(value: Any) -> Any:

@@ -10,7 +10,7 @@ from papercore.data.folders import project, resolve
 from papercore.data.settings import bare
 from papercore.errors import UserError, suggest
 from papercore.pipeline.report.results import Results
-from papercore.registry import KINDS, make_config
+from papercore.registry import KINDS, stored_config
 from papercore.runs.folder import RunFolder
 
 
@@ -29,7 +29,7 @@ def load_runs(
         raise UserError(f"`kind`: {kind!r} is unknown; {suggest(kind, kinds)}")
     records = {folder: folder.record() for folder in _folders(path) if folder.is_finished()}
     runs = [
-        (make_config(record, folder.path / "config.json"), folder)
+        (stored_config(folder), folder)
         for folder, record in records.items()
         if record.get("kind", "training") == kind
     ]

@@ -1,11 +1,15 @@
 """The source notebooks."""
 
+import contextlib
+import io
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from papercore.data.files import read_json
+from papercore.data.local_imports import freshly_importable, helpers_of
 from papercore.data.settings import bare
 from papercore.errors import UserError, suggest
 from papercore.pipeline import profiles
@@ -41,27 +45,54 @@ class Notebook:
         return self.path.stem
 
     def source_of(self, tag: str) -> str:
-        cells = [c for c in read_json(self.path)["cells"] if tag in c["metadata"].get("tags", [])]
-        if len(cells) != 1:
-            raise UserError(f"{self.path} has {len(cells)} cells tagged `{tag}`; tag exactly one")
-        return "".join(cells[0]["source"])
+        sources = [source for tags, source in self._cells() if tag in tags]
+        if len(sources) != 1:
+            raise UserError(f"{self.path} has {len(sources)} cells tagged `{tag}`; tag exactly one")
+        return sources[0]
 
-    def run_cell(self, tag: str, namespace: dict[str, Any]) -> None:
+    def _cells(self) -> list[tuple[list[str], str]]:
+        cells = read_json(self.path)["cells"]
+        return [(cell["metadata"].get("tags", []), "".join(cell["source"])) for cell in cells]
+
+    def run_cell(self, tag: str, namespace: dict[str, Any], source: str | None = None) -> None:
         """Execute the cell with this tag, here and without a kernel."""
+        source, folder = source or self.source_of(tag), self.path.parent
         try:
-            exec(compile(self.source_of(tag), f"<{tag} cell>", "exec"), namespace)
+            with freshly_importable(helpers_of(source.encode(), folder), folder):
+                exec(compile(source, f"<{tag} cell>", "exec"), namespace)
         except UserError:
             raise
         except Exception as error:
+            fix = "if another cell defines it, tag that one `idea`, and put it first"
             raise UserError(
-                f"{self.path}: the `{tag}` cell raised {type(error).__name__}: {error}; correct it"
+                f"{self.path}: the `{tag}` cell raised {type(error).__name__}: {error}; "
+                f"{fix if isinstance(error, NameError) else 'correct it'}"
             ) from None
 
+    def _run_ideas(self, namespace: dict[str, Any], after: str | None, before: str) -> None:
+        """The cells tagged `idea` that lie between two others."""
+        cells = self._cells()
+        places = {tag: place for place, (tags, _) in enumerate(cells) for tag in tags}
+        for tags, source in cells[places.get(after or "", 0) : places.get(before)]:
+            if "idea" in tags and source.strip():
+                with contextlib.redirect_stdout(io.StringIO()):
+                    self.run_cell("idea", namespace, source)
+                namespace["In"].append(source)
+
     @cached_property
-    def defaults(self) -> dict[str, Any]:
-        namespace: dict[str, Any] = {}
+    def _up_to_the_parameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A kernel's globals after that cell, and those of them that it has set."""
+        namespace: dict[str, Any] = {"__name__": "__main__", "In": []}
+        self._run_ideas(namespace, None, "parameters")
+        before = dict(namespace)
         self.run_cell("parameters", namespace)
-        return {name: value for name, value in namespace.items() if not name.startswith("_")}
+        namespace["In"].append(self.source_of("parameters"))
+        new = {k: v for k, v in namespace.items() if k not in before or before[k] is not v}
+        return namespace, {name: value for name, value in new.items() if not name.startswith("_")}
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return self._up_to_the_parameters[1]
 
     def parameter_file(self, profile: str) -> Path:
         return profiles.parameter_file(self.name, profile)
@@ -75,7 +106,10 @@ class Notebook:
         return values | {"profile": profile}
 
     def namespace(self, injected: dict[str, Any]) -> dict[str, Any]:
-        """A kernel's globals, as they are once papermill has injected these parameters."""
-        names = "".join(f"{name} = ...\n" for name in injected)
-        history = [self.source_of("parameters"), INJECTED + names]
-        return self.defaults | injected | {"In": history}
+        """A kernel's globals before the `plan` cell, if papermill injects these parameters."""
+        namespace = self._up_to_the_parameters[0] | injected
+        plain = json.loads(json.dumps(injected, default=str))
+        lines = "".join(f"{name} = {value!r}\n" for name, value in plain.items())
+        namespace["In"] = [*namespace["In"], INJECTED + lines]
+        self._run_ideas(namespace, "parameters", "plan")
+        return namespace

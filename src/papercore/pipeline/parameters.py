@@ -109,6 +109,7 @@ def results_name(profile: str, changed: Mapping[str, Any]) -> str:
     if not changed:
         return profile
     words = "-".join(f"{name}-{value}" for name, value in changed.items())
-    words = re.sub(r"/[^'\s]*/(?=[^/']+\.(py:|csv|tsv))", "", words)  # a report names no folder
+    words = re.sub(r"/[^'\s]*/(?=[^/']+\.(py:|csv|tsv|txt))", "", words)  # a report names no folder
+    words = words.replace("cell.py:", "")
     slug = re.sub(r"[^a-z0-9_.]+", "-", words.lower())[:40].strip("-.")
     return f"{profile}-{slug}-{digest(repr(changed))[:6]}"

@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import types
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 from papercore.analysis.captions import scale
 from papercore.analysis.claims import Claim, claim_id, show
 from papercore.analysis.style import require_style
+from papercore.data import cells
 from papercore.data.files import nearest_existing, require_writable
 from papercore.errors import InterruptedTrainingError, UserError, suggest
 from papercore.pipeline import origin, parameters, shipped
 from papercore.pipeline.given import Given
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.report.results import Results, effects_of, file_name
-from papercore.runs.config import Measurement, RunConfig
+from papercore.runs.config import Measurement, RunConfig, own_study
 from papercore.runs.imported import ImportedStore
-from papercore.runs.parameters import StudyParameters
+from papercore.runs.parameters import OwnParameters, StudyParameters
 from papercore.runs.progress import counted, say
 from papercore.runs.queue import train_missing
 from papercore.runs.store import Store, distinct, with_parents
@@ -35,17 +37,21 @@ class Session:
     `parameters` has the profile's values, with those that the notebook was given on top.
     `aliases` gives figures second names, as in `{"fig7a": "fig1a"}`. `unused` names those of
     the schema's parameters that this notebook makes no use of, so that setting one is an error.
+    For a study of your own, `schema` is its config class, or `file.py:Config`.
     """
 
     def __init__(
         self,
         name: str,
         namespace: dict[str, Any],
-        schema: type[StudyParameters],
+        schema: type[StudyParameters] | type[RunConfig] | str,
         aliases: Mapping[str, str] | None = None,
         unused: Collection[str] = (),
     ) -> None:
         self._name = Notebook.find(name).name
+        cells.use(namespace)
+        schema = own_study(schema) if isinstance(schema, str) else schema
+        schema = OwnParameters.of(schema) if issubclass(schema, RunConfig) else schema
         names = parameters.Names.of(schema, unused)
         given = Given.read(namespace, names.known)
         resolved = parameters.resolve(self._name, given, schema, names)
@@ -55,7 +61,11 @@ class Session:
             require_style(self.parameters.style)
         # What was spelt out gets its declared type, so "1e-3" becomes a number. Nothing is added.
         spelt = (key for key, value in given.values.items() if value is not ...)
-        namespace.update({key: self.values[key] for key in spelt if key in self.values})
+        for key in (key for key in spelt if key in self.values):
+            is_a_module = isinstance(namespace.get(key), types.ModuleType)
+            if not (is_a_module or cells.is_from_a_cell(self.values[key])):
+                namespace[key] = self.values[key]
+        self._ideas = {name: cells.find(name) for name in cells.names_in(self.values)}
         self._namespace, self._given = namespace, given
         self.imported = self.values["source"] == "imported"
         self.store = (ImportedStore if self.imported else Store)(self.values["outputs"])
@@ -199,7 +209,9 @@ class Session:
             caption = [self.label, exhibit.scale or scale(self.needs[id])]
             caption += [f"{counted(len(missing), 'run')} missing"] if missing else []
             drawing.save(exhibit, stem, caption, style)
-        about = {"file": stem.relative_to(self.folder).as_posix()} | self._save_settings(id)
+        about = {"file": stem.relative_to(self.folder).as_posix()} | self._save_settings(
+            id, self.needs[id]
+        )
         Results(self.folder).note(self._name, figures={id: about | exhibit.about()})
         exhibit.show(id, stem)
 
@@ -210,14 +222,17 @@ class Session:
             return
         complete = self.needs[id] and not self.store.missing(self.needs[id])
         data = self._input_of(claim.measure, id) if complete else None
-        sizes = f" · {scale(self.needs[id])}" if complete and not claim.scale else ""
+        self._record(id, claim, data, self.needs[id])
+
+    def _record(self, id: str, claim: Claim, data: Any, runs: Sequence[RunConfig]) -> None:
+        sizes = f" · {scale(runs)}" if data is not None and runs and not claim.scale else ""
         entry = claim.judge(id, data, self.label + sizes)
         entry["headline"] = self.parameters.is_headline(id)
         about: dict[str, Any] = {"margin": claim.margin, "holds_if": claim.holds_if}
         about["reading"] = claim.reading(effects_of(entry), data)
-        about["case"] = " and ".join(dict.fromkeys(config.title() for config in self.needs[id]))
+        about["case"] = " and ".join(dict.fromkeys(config.title() for config in runs))
         Results(self.folder).record([entry])
-        Results(self.folder).note(self._name, claims={id: about | self._save_settings(id)})
+        Results(self.folder).note(self._name, claims={id: about | self._save_settings(id, runs)})
         self._findings[id] = entry | about
 
     def judge_cases(self, claims: Sequence[Claim]) -> None:
@@ -227,6 +242,23 @@ class Session:
                 fitting = [c for c in claims if id == c.id or id.startswith(f"{c.id}/")]
                 if fitting and claim is max(fitting, key=lambda each: len(each.id)):
                     self.judge(id, claim)
+
+    def compare(self, a: Any, b: Any, frame: "pd.DataFrame | None" = None, **how: Any) -> None:
+        """Judge whether variant `a` is better than `b`, and add the finding to the results.
+
+        `how` has `metric`, `reaches`, `margin`, `gates` and `id`, and any column of the frame with
+        the value to keep: see `analysis.comparison`. `frame` is by default all training runs.
+        """
+        from papercore.analysis.comparison import comparison
+
+        self._require_trained()
+        runs = [run for run in runs_of(self.needs) if not isinstance(run, Measurement)]
+        usual = self.parameters.usual_effect
+        usual = {"margin": usual["margin"]} if "metric" in how else usual
+        claim, rows = comparison(self._frame(runs) if frame is None else frame, a, b, **usual | how)
+        ids = set(rows["run"])
+        self._record(claim.id, claim, rows, [run for run in runs if run.id in ids])
+        show([self._findings.pop(claim.id)])
 
     def show_findings(self) -> None:
         show(list(self._findings.values()))
@@ -243,12 +275,12 @@ class Session:
     def figure_stem(self, id: str) -> Path:
         return self.folder / "figures" / self.parameters.study / file_name(id)
 
-    def _save_settings(self, id: str) -> dict[str, str]:
+    def _save_settings(self, id: str, runs: Sequence[RunConfig]) -> dict[str, str]:
         from papercore.analysis.tables import save_csv
 
-        if not self.needs[id]:
+        if not runs:
             return {}
-        table = origin.settings_of(self.store, distinct(self.needs[id]))
+        table = origin.settings_of(self.store, distinct(runs))
         save_csv(self.folder / "settings" / file_name(id), table)
         return {"settings": f"settings/{file_name(id)}.csv"}
 
@@ -261,6 +293,10 @@ class Session:
                 raise UserError(
                     f"`{name}` has changed since the plan cell ran; run it, and the cells below"
                 )
+        for name in (name for name, file in self._ideas.items() if cells.find(name) != file):
+            raise UserError(
+                f"`{name}` has changed since the plan cell ran; run it, and those below"
+            )
 
     def _require_trained(self) -> None:
         self._require_current()

@@ -1,6 +1,8 @@
 """What makes two runs the same."""
 
+import contextlib
 import hashlib
+import io
 import json
 import pkgutil
 from collections.abc import Mapping, Sequence
@@ -8,7 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from papercore.data.own_code import OwnCode
+from pydantic import model_validator
+
+from papercore.data import cells
+from papercore.data.files import hash_files
+from papercore.data.folders import locate_own
+from papercore.data.own_code import OwnCode, is_own, short_name
 from papercore.data.settings import Settings
 from papercore.errors import UserError
 from papercore.runs.cost import WORKER_BYTES
@@ -18,6 +25,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 BOOKKEEPING = ("format_version", "revision", "data_id", "code_id", "imported")  # in config.json
+OWN_RUNNER = "papercore.runs.own_study:train"
+_checked: set[str] = set()
 
 
 def digest(value: Any) -> str:
@@ -29,13 +38,15 @@ class RunConfig(Settings):
 
     Fields that are `None` stay out of the hash. So give a new field the default `None`, with
     the old behaviour, and stored runs keep their ids.
+
+    A study of your own is a subclass with your settings, beside a function `train(config, run)`.
     """
 
     revision: ClassVar[int] = 1  # raised when a fix changes this kind's numbers
 
     # A config names the code that does its work, as "module:function", and imports none of it.
     # So planning never waits for torch, and that code can import the config.
-    runner: ClassVar[str]  # (config, run): trains, in a worker
+    runner: ClassVar[str] = OWN_RUNNER  # (config, run): trains, in a worker
     stack_runner: ClassVar[str]  # (configs, stack): the same for several, if they can share a model
     preparer: ClassVar[str] = ""  # (config, cache): see `prepare`
     checker: ClassVar[str] = ""  # (config): tries a user's own code, before any run starts
@@ -49,9 +60,34 @@ class RunConfig(Settings):
 
     study: str
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_an_own_study(cls, given: Any) -> Any:
+        """By where its class is defined. Its files get full paths, since workers start anywhere."""
+        if cls.runner != OWN_RUNNER or not isinstance(given, Mapping):
+            return given
+        defaults = {key: cls.model_fields[key].default for key in cls.file_keys}
+        files = defaults | {key: given[key] for key in cls.file_keys if given.get(key)}
+        files = {k: str(locate_own(str(v))) for k, v in files.items() if isinstance(v, str | Path)}
+        study = given["study"] if is_own(given.get("study")) else cells.name_of(cls)
+        return {**given, **files, "study": study}
+
+    @property
+    def is_own_study(self) -> bool:
+        return self.runner == OWN_RUNNER
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())  # a setting may be a list
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A worker cannot import a user's class by its module's name."""
+        if self.is_own_study:
+            return own_config, (self.model_dump() | self.located(), "", self.record)
+        return super().__reduce_ex__(protocol)
+
     def slug(self) -> str:
         """A few words for the folder's name."""
-        raise NotImplementedError
+        return short_name(self.study).lower().removesuffix("config") or "own"
 
     def data_name(self) -> str:
         """The task or data set, with which every slug starts."""
@@ -82,8 +118,9 @@ class RunConfig(Settings):
         return rows
 
     def data_id(self) -> str:
-        """The data's checksum, or the version of its generator."""
-        raise NotImplementedError
+        """The data's checksum, or the version of its generator. By default, of its `file_keys`."""
+        files = [Path(name) for key in self.file_keys if (name := getattr(self, key))]
+        return hash_files(*files) if files else "none"
 
     def cost(self) -> float:
         """Rough seconds on one core. The estimate of the time left uses only their ratios."""
@@ -95,7 +132,7 @@ class RunConfig(Settings):
 
     def shortened(self, cost: float, cache: Path) -> tuple["RunConfig", float]:
         """A run of this shape to time, of about `cost`; and how many of it make this one."""
-        return self, 1.0
+        return self.model_copy(update={"seed": 0}) if hasattr(self, "seed") else self, 1.0
 
     def kept_weights(self) -> int:
         """How many copies of the model its folder will hold, besides the state."""
@@ -122,10 +159,17 @@ class RunConfig(Settings):
 
     def prepare(self, cache: Path) -> None:
         """Fetch or check the data, before any run starts. Derived files may go in `cache`."""
-        if self.own_code and self.checker:
-            pkgutil.resolve_name(self.checker)(self)
+        self.check()
         if self.preparer:
             pkgutil.resolve_name(self.preparer)(self, cache)
+
+    def check(self) -> None:
+        """Try the user's code and arguments, once for runs that differ only in seed or rate."""
+        asked = self.own_code or any(getattr(self, k, None) for k in ("optimizer_args", "probes"))
+        if asked and self.checker and (key := self.id_with(seed=None, lr=None)) not in _checked:
+            with contextlib.redirect_stdout(io.StringIO()):  # the run will print it to its log
+                pkgutil.resolve_name(self.checker)(self)
+            _checked.add(key)
 
     @classmethod
     def collect(cls, store: Any, configs: Sequence[Any]) -> Any:
@@ -136,9 +180,10 @@ class RunConfig(Settings):
 
     def restore(self, weights: dict[str, Any]) -> "nn.Module":
         """The run's model, with the weights of one of its checkpoints."""
-        if not self.restorer:
+        restorer = self.restorer or "papercore.runs.own_study:restore" * self.is_own_study
+        if not restorer:
             raise UserError(f"runs of `{self.study}` have no model")
-        model: nn.Module = pkgutil.resolve_name(self.restorer)(self, weights)
+        model: nn.Module = pkgutil.resolve_name(restorer)(self, weights)
         return model
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
@@ -147,9 +192,13 @@ class RunConfig(Settings):
 
     @cached_property
     def own_code(self) -> dict[str, OwnCode]:
-        """The fields that name something in a user's file."""
-        named = {key: OwnCode.named(getattr(self, key)) for key in self.code_keys}
-        return {key: code for key, code in named.items() if code}
+        """The fields that name something in a user's file. A list's are `probes_0` and so on."""
+        values: dict[str, Any] = {}
+        for key in (*self.code_keys, "study"):
+            value = getattr(self, key)
+            listed = isinstance(value, list)
+            values |= {f"{key}_{n}": v for n, v in enumerate(value)} if listed else {key: value}
+        return {key: code for key, value in values.items() if (code := OwnCode.named(value))}
 
     @cached_property
     def record(self) -> dict[str, Any]:
@@ -161,7 +210,14 @@ class RunConfig(Settings):
 
     def located(self) -> dict[str, Any]:
         """The full paths of a user's files. They are not hashed: the files' content is."""
-        return {key: str(code) for key, code in self.own_code.items()}
+        places: dict[str, Any] = {}
+        for key in (*self.code_keys, "study"):
+            if is_own(value := getattr(self, key)):
+                places[key] = str(self.own_code[key])
+            elif isinstance(value, list) and any(map(is_own, value)):
+                places[key] = [str(OwnCode.named(name) or name) for name in value]
+        files = self.file_keys if self.is_own_study else ()
+        return places | {key: name for key in files if (name := getattr(self, key))}
 
     @cached_property
     def id(self) -> str:
@@ -170,6 +226,8 @@ class RunConfig(Settings):
     def id_with(self, **changes: Any) -> str:
         """The id of a run that differs from this one in fields that nothing else depends on."""
         hashed = {key: value for key, value in self.record.items() if key not in self._unhashed}
+        for key in (key for key in self.code_keys if isinstance(self.record.get(key), list)):
+            hashed[key] = [short_name(name) for name in self.record[key]]
         return f"{self.slug()}-{digest(hashed | changes)[:12]}"
 
     @cached_property
@@ -185,8 +243,30 @@ class RunConfig(Settings):
         return f"{named.get('kind', self.study)}-{digest(named)[:12]}"
 
 
+def own_study(name: str) -> type[RunConfig]:
+    """The class that `file.py:Config` names. This executes the file."""
+    code = OwnCode.named(name)
+    assert code
+    if not (isinstance(kind := code.load(), type) and issubclass(kind, RunConfig)):
+        raise code.fault(code.first_line(), f"`{code.name}` must be a papercore.RunConfig")
+    if kind.runner == OWN_RUNNER and not hasattr(kind, "train"):
+        OwnCode(code.file, "train").load()
+    return kind
+
+
+def own_config(
+    values: dict[str, Any], source: str = "", record: dict[str, Any] | None = None
+) -> RunConfig:
+    """`record` is the one that it had when it was queued, which its file may no longer give."""
+    config = own_study(values["study"]).parse(values, source)
+    vars(config).update({"record": record} if record else {})
+    return config
+
+
 class Measurement(RunConfig):
     """A run that measures another's checkpoint. It is cached and scheduled like any other."""
+
+    runner: ClassVar[str] = ""
 
     kind: str
     parent: RunConfig

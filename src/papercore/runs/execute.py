@@ -95,8 +95,12 @@ def _own_code(config: RunConfig, folder: RunFolder) -> Iterator[None]:
             for key, code in each.own_code.items():
                 if code.identity() != each.record["code_id"][key]:
                     raise UserError(f"{code.file} was edited while this run waited; start again")
-                with atomic(folder.own_code(key)) as copy:
-                    copy.write(code.source())
+                copies = {folder.own_code(key).name: code.source()} | code.helpers()
+                for path, content in copies.items():
+                    with atomic(folder.path / path) as copy:
+                        copy.write(content)
+                if each is config:
+                    print(code.module().__printed__, end="")
                 stack.enter_context(code.blamed())
         yield
 

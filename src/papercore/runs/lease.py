@@ -18,12 +18,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from papercore.data.files import write_json
+from papercore.errors import RunEndedError
 
 HEARTBEAT_S = 10.0
 TIMEOUT_S = 120.0
 
 
-class LeaseLostError(Exception):
+class LeaseLostError(RunEndedError):
     """Another worker has the run."""
 
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from papercore.data.own_code import short_name
 from papercore.errors import require_extra
 from papercore.runs.config import Measurement, RunConfig, digest
 from papercore.runs.folder import RunFolder
@@ -70,7 +71,8 @@ def send(sent: Path, folders: Sequence[RunFolder]) -> None:
     sent.mkdir(parents=True, exist_ok=True)
     for folder in folders:
         record = folder.record()
-        with wandb.init(name=folder.path.name, group=record["study"], config=record) as run:
+        group = short_name(record["study"])
+        with wandb.init(name=folder.path.name, group=group, config=record) as run:
             rows = folder.metrics()
             if rows:
                 run.define_metric("*", step_metric="epoch" if "epoch" in rows[0] else "step")

@@ -1,12 +1,13 @@
 """The base of each study's notebook parameters, and the order in which settings override."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, cast
 
 from pydantic import AfterValidator, Field, create_model
 
 from papercore.data.settings import Seed, Settings, Several
 from papercore.errors import UserError
+from papercore.runs.config import RunConfig
 
 Seeds = Annotated[Several[Seed], Field(min_length=1, max_length=1000)]
 Layer = Mapping[str, Any]
@@ -29,6 +30,8 @@ class StudyParameters(Settings):
     study: ClassVar[str]  # also the folder of its figures
     recipe_keys: ClassVar[tuple[str, ...]] = ()  # the config keys that are parameters too
     unused: ClassVar[dict[str, str]] = {}  # names that mean nothing here, and what to set instead
+    rate_follows_optimizer: ClassVar[bool] = True
+    usual_effect: ClassVar[dict[str, Any]] = {"metric": "train_loss", "margin": 1.1}  # to compare
 
     seeds: Seeds = Field(default=[0, 1, 2])
     style: str | None = None  # a matplotlib style, or `paper`
@@ -53,7 +56,7 @@ class StudyParameters(Settings):
             settings |= layer
         for layer in (changed, *last):
             before = settings.get("optimizer") or "sgd"
-            if (layer.get("optimizer", before) or "sgd") != before:
+            if self.rate_follows_optimizer and (layer.get("optimizer", before) or "sgd") != before:
                 settings |= {key: changed.get(key) for key in RATE_KEYS if key in recipe}
             settings |= layer
         return settings
@@ -61,7 +64,8 @@ class StudyParameters(Settings):
     @property
     def recipe_changed(self) -> bool:
         """If so, what the profile's file has chosen on a tuning seed no longer applies."""
-        return bool({*self.recipe_keys, "tuning_seed", "by_task", "by_problem"} & set(self.changed))
+        keys = {*self.recipe_keys, "tuning_seed", "by_task", "by_problem"} - {"probes"}
+        return bool(keys & set(self.changed))
 
     def require_unjudged(self, name: str, seed: int | None) -> None:
         if seed in self.seeds:
@@ -74,3 +78,32 @@ class StudyParameters(Settings):
     def varied_keys(self) -> list[str]:
         """The config keys that tell variants apart, besides what their labels already say."""
         return []
+
+
+class OwnParameters(StudyParameters):
+    """For a user's own study: each key of its config, `seeds`, and `variants`."""
+
+    config: ClassVar[type[RunConfig]]
+    rate_follows_optimizer: ClassVar[bool] = False
+    unused: ClassVar[dict[str, str]] = {"seed": "seeds"}
+
+    variants: Several[dict[str, Any]] = Field(default=[])  # each is a few of the config's keys
+
+    @staticmethod
+    def of(config: type[RunConfig]) -> type["OwnParameters"]:
+        if "seed" not in config.model_fields:
+            raise UserError(f"`{config.__name__}` has no seed; add the line `seed: int = 0` to it")
+        keys = tuple(key for key in config.model_fields if key not in ("study", "seed"))
+        if taken := set(keys) & set(dir(OwnParameters)).union(OwnParameters.model_fields):
+            raise UserError(f"`{taken.pop()}` has a meaning in papercore; rename that setting")
+        made: Any = type("Parameters", (OwnParameters, optional_keys(config, keys)), {})
+        made.config, made.recipe_keys, made.study = config, keys, "study"
+        return cast(type[OwnParameters], made)
+
+    def runs(self, **fixed: Any) -> list[RunConfig]:
+        """A run for each variant and seed. `fixed` has the last word."""
+        return [
+            self.config.parse(self.layered([], [variant, fixed]) | {"seed": seed}, "`variants`")
+            for seed in self.seeds
+            for variant in self.variants or [{}]
+        ]

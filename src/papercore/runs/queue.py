@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import pickle
 import signal
 import time
 from collections import deque
@@ -19,6 +20,7 @@ from papercore.runs.lease import Lease, LeaseLostError
 from papercore.runs.progress import Progress, counted, say
 from papercore.runs.stacking import Layout, lay_out
 from papercore.runs.store import Store, with_parents
+from papercore.runs.worker import OUT_OF_REACH
 from papercore.runs.worker_process import Worker
 
 POLL_S = 0.5
@@ -162,10 +164,13 @@ class _Queue:
                 self.free_slots = [free for free in self.free_slots if free is not slot]
                 worker = Worker(slot)
             self.busy[worker] = configs
+            try:
+                job = pickle.dumps((configs, list(map(self.store.folder, configs)), slot.device))
+            except (pickle.PicklingError, AttributeError, TypeError) as error:
+                problem = f"{configs[0].id} cannot be sent to a worker ({error}); {OUT_OF_REACH}"
+                raise UserError(problem) from None
             with contextlib.suppress(OSError):  # a dead worker: `_hear` will find out
-                worker.connection.send(
-                    (configs, list(map(self.store.folder, configs)), slot.device)
-                )
+                worker.connection.send_bytes(job)
 
     def _next_ready(self, slot: Slot) -> list[RunConfig]:
         """The first waiting run whose prerequisites have finished, and any that can join it."""
@@ -193,6 +198,8 @@ class _Queue:
             return
         del self.busy[worker]
         self.idle.append(worker)
+        if isinstance(message, str):
+            raise UserError(f"{configs[0].id}: {message}")
         if reasons := [reason for status, reason in message if status == "split"]:
             self._split(configs, reasons[0])
         for config, (status, reason) in zip(configs, message, strict=True):

@@ -5,14 +5,14 @@ import json
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from papercore.data.files import atomic, finite, write_json, write_text
-from papercore.errors import UserError
+from papercore.errors import RunEndedError, UserError
 from papercore.runs import provenance
 from papercore.runs.config import RunConfig
 from papercore.runs.folder import RunFolder
@@ -23,15 +23,15 @@ CHECKPOINT_EVERY_S = 15.0
 MAX_SHARE_SAVING = 0.05
 
 
-class DivergedError(Exception):
+class DivergedError(RunEndedError):
     """A loss stopped being finite. That is a result, not a failure."""
 
 
-class GoalReachedError(Exception):
+class GoalReachedError(RunEndedError):
     """The run has what it was for before its last step. It ends there, and is done."""
 
 
-class StoppedError(Exception):
+class StoppedError(RunEndedError):
     """The run was asked to stop, and has saved its state."""
 
 
@@ -72,6 +72,7 @@ class Run:
         self.store = Store(folder.path.parents[1])
         self._lease, self.stop, self.on_progress = lease, stop, on_progress
         self.shorter: Iterable[str] = ()  # the ids of runs that this one may carry on from
+        self.probe: Callable[[Collection[str]], dict[str, float]] = lambda logged: {}
         self._lines: list[str] = []
         self._started = time.monotonic()
 
@@ -89,11 +90,12 @@ class Run:
 
     def log(self, **metrics: Any) -> None:
         """Add a line to the metrics and the log. A loss that is not finite ends the run."""
-        self.record(**metrics)
+        metrics = {k: v.item() if hasattr(v, "item") else v for k, v in metrics.items()}
+        lost = [k for k, v in metrics.items() if k.endswith("loss") and not math.isfinite(v)]
+        self.record(**metrics, **({} if lost else self.probe(metrics)))
         self._say(self._lines[-1].rstrip())
-        for name, value in metrics.items():
-            if name.endswith("loss") and not math.isfinite(value):
-                raise DivergedError(f"{name} became {value}")
+        if lost:
+            raise DivergedError(f"{lost[0]} became {metrics[lost[0]]}")
 
     def record(self, **row: float | str) -> None:
         """Add a line to metrics.jsonl, whatever its values."""
@@ -142,8 +144,15 @@ class Run:
         position = {"step": step, "seconds": self.seconds, "metrics": "".join(self._lines)}
         self.keep("state", position | {"parts": saved})
 
-    def starting_state(self) -> dict[str, Any]:
-        state = self._newest_state() or self._end_of_a_shorter_run()
+    def starting_state(self, parts: dict[str, Any]) -> dict[str, Any]:
+        """A part may refuse a saved state, by its `can_load`. The run then starts afresh."""
+
+        def suits(state: Any) -> bool:
+            choosy = (name for name in state["parts"] if hasattr(parts.get(name), "can_load"))
+            return all(parts[name].can_load(state["parts"][name]) for name in choosy)
+
+        state = self._newest_state()
+        state = state if state and suits(state) else self._end_of_a_shorter_run(suits)
         return dict(state or {"step": 0, "seconds": 0.0, "metrics": "", "parts": {}})
 
     def resume(self, state: dict[str, Any], parts: dict[str, Any]) -> None:
@@ -155,12 +164,13 @@ class Run:
         self.flush()
         self._say(f"starting at step {state['step']} on {self.device}")
 
-    def _end_of_a_shorter_run(self) -> Any:
+    def _end_of_a_shorter_run(self, suits: Callable[[Any], bool]) -> Any:
         """Its last state. The weights that it kept on the way become this run's too."""
         for other in (RunFolder(self.store.path / id) for id in self.shorter):
             if other.outcome().get("status") == "done":
                 with contextlib.suppress(UserError):  # it was pulled or exported without weights
-                    state = other.load("state")
+                    if not suits(state := other.load("state")):
+                        continue
                     for file in other.checkpoint("state").parent.glob("epoch-*.pt"):
                         self.keep(file.stem, other.load(file.stem))
                     self._say(f"carrying on from {other.path.name}")
@@ -196,7 +206,7 @@ class Stack:
 
     def steps(self, total: int, parts: Sequence[dict[str, Any]]) -> Iterator[int]:
         """`Run.steps`, with the parts of each member."""
-        states = {index: self.runs[index].starting_state() for index in self.active}
+        states = {index: self.runs[index].starting_state(parts[index]) for index in self.active}
         self.active = set()
         due = time.monotonic() + CHECKPOINT_EVERY_S
         for step in range(

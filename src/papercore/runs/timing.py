@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from papercore.errors import UserError
+from papercore.errors import RunEndedError, UserError
 from papercore.runs import devices
 from papercore.runs.config import RunConfig
 from papercore.runs.progress import counted, say
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from papercore.runs.run import Run
 
 PROBE_COST = {"cpu": 0.7, "cuda": 50.0}  # in the units of `RunConfig.cost`
+OWN_STUDY_S = 1.0  # we cannot shorten a user's study, so we time its first steps
 CLOSING_S, FOLDER_BYTES = 0.03, 40_000  # of any run: its last writes, and its small files
 
 
@@ -91,7 +92,7 @@ def estimate(
     }
 
 
-class _TimedError(Exception):
+class _TimedError(RunEndedError):
     """The steps are over. What a run does after them does not grow with them."""
 
 
@@ -113,8 +114,11 @@ def measure(timing: Timing, run: "Run") -> None:
 
     def steps(total: int, parts: Sequence[dict[str, Any]]) -> Any:
         first = now()
-        yield from range(total)
-        found.update(set_up=first - started, steps=now() - first)
+        done = 0
+        while done < total and not (probe.is_own_study and now() - first > OWN_STUDY_S):
+            yield done
+            done += 1
+        found.update(set_up=first - started, steps=(now() - first) * total / max(1, done))
         sizes = {name: size(part) for name, part in parts[0].items()}
         found.update(state=sum(sizes.values()), model=sizes.get("model", 0))
         raise _TimedError

@@ -2,16 +2,19 @@
 
 It receives (configs, folders, device), which is one run or a stack. It answers with fractions
 done, and then with each run's (status, reason).
+If it cannot even read what it was sent, it answers with the reason alone.
 When the queue closes the connection or dies, or on SIGINT or SIGTERM, it saves and exits.
 """
 
 import contextlib
 import os
+import pickle
 import queue
 import signal
 import sys
 import threading
 import time
+import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -19,6 +22,7 @@ from papercore.runs.devices import keep_freed_memory
 
 GRACE_S = 10.0  # how long a stopping worker may take to reach a point where it can save
 REPORT_EVERY_S = 0.25
+OUT_OF_REACH = "define its class at the top level of a file, and name it as `study: file.py:Config`"
 
 
 def serve(connection: Connection) -> None:
@@ -33,7 +37,7 @@ def serve(connection: Connection) -> None:
     def listen() -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
-                jobs.put(connection.recv())
+                jobs.put(connection.recv_bytes())
         request_stop()
         time.sleep(GRACE_S)
         os._exit(1)
@@ -50,13 +54,18 @@ def serve(connection: Connection) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):  # the last is Slurm's warning
         signal.signal(number, request_stop)
-    from papercore.runs.execute_stack import execute_stack  # slow, so after the handlers
+    from papercore.runs.execute import in_a_line  # slow, so after the handlers
+    from papercore.runs.execute_stack import execute_stack
 
     keep_freed_memory()
     threading.Thread(target=listen, daemon=True).start()
     while (job := jobs.get()) is not None and not stop.is_set():
         last_report = 0.0
-        configs, folders, device = job
+        try:
+            configs, folders, device = pickle.loads(job)  # from our own queue
+        except Exception as error:
+            send(f"a worker cannot load its config ({in_a_line(error)}); {OUT_OF_REACH}")
+            continue
         send(execute_stack(configs, folders, device, stop, report))
         if device == "cuda" and not _tidy_the_gpu():
             return  # the queue starts another worker
@@ -76,4 +85,8 @@ def _tidy_the_gpu() -> bool:
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])))
+    try:
+        serve(Connection(int(sys.argv[1])))
+    except BaseException:  # a user's `sys.exit(0)` too, which the queue would take for a pause
+        traceback.print_exc()
+        os._exit(1)  # without waiting for any thread that their code has started

@@ -1,15 +1,21 @@
 """A config's fast model."""
 
+import functools
 import math
 from typing import Any
 
+import torch
+from torch import nn
+
+from papercore.attention import model as plain
 from papercore.attention import own_data
-from papercore.attention.building import count_ids
+from papercore.attention.building import build_optimizer, count_ids, probe_batch
 from papercore.attention.config import AttentionConfig
 from papercore.attention.fast.masks import Mask
 from papercore.attention.fast.model import Encoder
 from papercore.attention.fast.own_mask import OwnMask
-from papercore.runs import own_optimizer
+from papercore.runs import probes
+from papercore.runs.rehearsal import rehearse
 from papercore.runs.run import seeded
 
 
@@ -27,19 +33,33 @@ def build_model(config: AttentionConfig, counts: tuple[int, int] | None = None) 
         )
 
 
-def restore(config: AttentionConfig, weights: dict[str, Any]) -> Encoder:
+def restore(config: AttentionConfig, weights: dict[str, Any]) -> nn.Module:
     ids, classes = len(weights["embedding"]), len(weights["readout.bias"])
     own = (ids - 1 - config.global_tokens, classes) if own_data.is_own(config.task) else None
-    model = build_model(config, own)  # so that it opens without the user's file
+    model = _either_model(config, own)  # so that it opens without the user's file
     model.load_state_dict(weights)
     return model
 
 
-def check_own_code(config: AttentionConfig) -> None:
+def check(config: AttentionConfig) -> None:
+    """The user's code on the real model, and a few random sequences."""
     if isinstance(mask := _mask(config), OwnMask):
         mask.check(math.ceil(config.length / mask.size) * mask.size)
-    if code := config.own_code.get("optimizer"):
-        own_optimizer.check(code, lr=config.lr)
+    model = _either_model(config)
+    draws = torch.Generator().manual_seed(0)
+    symbols = torch.randint(count_ids(config)[0], (3, config.length), generator=draws)
+    tokens, labels = model.pad(symbols), torch.zeros(3, dtype=torch.long)
+    if config.attention:
+        probe_batch(config, tokens, labels).loss(model)
+    rehearse(config, model, functools.partial(build_optimizer, config))
+    probes.measure(config, model, lambda: probe_batch(config, tokens, labels))
+
+
+def _either_model(config: AttentionConfig, counts: tuple[int, int] | None = None) -> Any:
+    if not config.attention:
+        return build_model(config, counts)
+    with seeded(config.seed):
+        return plain.Encoder(config, *(counts or count_ids(config)))
 
 
 def _mask(config: AttentionConfig) -> Mask:

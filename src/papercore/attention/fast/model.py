@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from papercore.attention import inspection
 from papercore.attention.building import pad
 from papercore.attention.fast.draws import Draws
 from papercore.attention.fast.masks import Mask, take_rows
@@ -78,6 +79,12 @@ class Attention(nn.Module):
             mixed = mixed.view(len(bias), self.heads, -1).sum(1)
         return add_in_place_without_grad(mixed.view(len(bias), -1, d), bias).view(x.shape)
 
+    def mix(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Without folding or dropout, for `attention_weights`. Each is [batch, heads, n, d]."""
+        sequences = (each.flatten(0, 1).contiguous() for each in (q * self.scale, k, v))
+        draws = Draws(torch.randint(2**62, (), device=q.device))
+        return self.mask.attend(*sequences, draws=draws).view(v.shape)  # type: ignore[misc]
+
     def scores(self, x: Tensor) -> Tensor:
         """Every query's score for every key, before the mask: [..., heads, n, n]."""
         q, k = (
@@ -112,6 +119,8 @@ class Encoder(nn.Module):
 
     Ids are the task's `n_symbols`, then the padding, then one for each global token.
     """
+
+    attention_weights = inspection.attention_weights
 
     def __init__(
         self,

@@ -5,8 +5,6 @@ It returns booleans that are true where a query (a row) may see a key (a column)
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,11 +25,7 @@ class OwnMask(Mask):
 
     def allowed(self, scores: Tensor) -> Tensor:
         code, n, finite = self.code, scores.shape[-1], scores.isfinite().all(-1)
-        try:
-            with code.blamed():
-                allowed = self._function(scores, self.size)
-        except TypeError as error:
-            raise code.fault(code.first_line(), f"a mask takes (scores, size): {error}") from None
+        allowed = code.call("scores, size", scores, self.size)
         problem = None
         if not isinstance(allowed, Tensor) or allowed.dtype != torch.bool:
             kind = getattr(allowed, "dtype", type(allowed).__name__)
@@ -49,7 +43,3 @@ class OwnMask(Mask):
     def check(self, n: int) -> None:
         """On random scores, so that a mistake shows before any run starts."""
         self.allowed(torch.randn(3, n, n, generator=torch.Generator().manual_seed(0)))
-
-    @cached_property
-    def _function(self) -> Any:
-        return self.code.load()

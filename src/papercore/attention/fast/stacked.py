@@ -59,8 +59,14 @@ class StackedOptimizer:
             parameter.data = tensor.view(len(models), *parameter.shape)
         self._move = nn.Parameter(torch.zeros_like(rows, device=device))
         at_rate_one = configs[0].model_copy(update={"lr": 1})
-        self._rule = build_optimizer(at_rate_one, nn.ParameterList([self._move]))
-        self.param_groups = [{"lr": together([config.lr for config in configs], device)}]
+        self._rule = build_optimizer(at_rate_one, nn.ParameterList([self._move])).optimizer
+        self._rates = self._rates_now = together([config.lr for config in configs], device)
+
+    def begin(self, step: int, factor: Tensor) -> None:
+        self._rates_now = self._rates * factor
+
+    def eval(self) -> None:
+        """SGD and Adam are evaluated where they train."""
 
     def zero_grad(self) -> None:
         for parameter in self._parameters:
@@ -76,10 +82,10 @@ class StackedOptimizer:
         return norms
 
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self, gradient: object = None) -> None:
         self._move.zero_()
         self._rule.step()
-        scaled = self._move * self.param_groups[0]["lr"].float()
+        scaled = self._move * self._rates_now.float()
         self._weights += scaled.view(-1).index_select(0, self._order)
 
     def parts(self) -> list[dict[str, Any]]:

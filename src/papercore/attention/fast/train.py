@@ -21,17 +21,20 @@ from papercore.attention.building import (
     build_optimizer,
     keys_for,
     load_splits,
+    probe_batch,
 )
 from papercore.attention.config import FIXED_MASKS, AttentionConfig
 from papercore.attention.fast.building import build_model
 from papercore.attention.fast.model import Encoder
 from papercore.attention.fast.stacked import StackedOptimizer, together
 from papercore.attention.train import MAX_GRADIENT_NORM
+from papercore.runs import probes
 from papercore.runs.run import Run, Stack
+from papercore.runs.updater import Updater
 
 
 def train(config: AttentionConfig, run: Run) -> None:
-    if config.plain:
+    if config.plain or config.attention:
         plain.train(config, run)
     else:
         train_stack([config], Stack([run]))
@@ -48,12 +51,12 @@ def train_stack(configs: Sequence[AttentionConfig], stack: Stack) -> None:
     for index in range(len(configs)):
         with stack.member(index) as run:
             checkpoints.keep_first(config, run, models[index])
-    model, optimizer, parts = _learner(configs, models, device)
-    rates = [group.get("lr", config.lr) for group in optimizer.param_groups]
     decay = together([each.lr_decay for each in configs], device)
     tokens, labels = splits["train"]
     count = labels.shape[-1]
     steps_per_epoch = math.ceil(count / config.batch_size)
+    model, optimizer, parts = _learner(configs, models, device, config.epochs * steps_per_epoch)
+    probes.attach(config, stack.runs[0], model, lambda: probe_batch(config, tokens, labels))
 
     def draws(epoch: int, stream: int, count: int) -> Any:
         return together(
@@ -72,11 +75,11 @@ def train_stack(configs: Sequence[AttentionConfig], stack: Stack) -> None:
 
     for step in stack.steps(config.epochs * steps_per_epoch, parts):
         epoch, index = step // steps_per_epoch + 1, step % steps_per_epoch
-        for group, rate in zip(optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate * decay ** (epoch - 1)
+        optimizer.begin(step, decay ** (epoch - 1))
         train_step(model, optimizer, *batches(epoch)[index])
         if index + 1 < steps_per_epoch:
             continue
+        optimizer.eval()
         sums = [
             sums_over(model, x, y, draws(epoch, EVALUATION, y.shape[-1]))
             for x, y in splits.values()
@@ -96,13 +99,13 @@ def train_stack(configs: Sequence[AttentionConfig], stack: Stack) -> None:
 
 
 def _learner(
-    configs: Sequence[AttentionConfig], models: Sequence[Encoder], device: torch.device
+    configs: Sequence[AttentionConfig], models: Sequence[Encoder], device: torch.device, steps: int
 ) -> tuple[Encoder, Any, list[dict[str, Any]]]:
     """The model and optimiser to train, and what each member saves."""
     optimizer: Any
     if len(configs) == 1:
         model = models[0].to(device)
-        optimizer = build_optimizer(configs[0], model)
+        optimizer = build_optimizer(configs[0], model, steps)
         parts = [{"model": model, "optimizer": optimizer}]
     else:
         optimizer = StackedOptimizer(configs, models, device)
@@ -112,15 +115,26 @@ def _learner(
 
 def train_step(
     model: Encoder,
-    optimizer: torch.optim.Optimizer | StackedOptimizer,
+    optimizer: Updater | StackedOptimizer,
     tokens: Tensor,
     labels: Tensor,
     keys: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """One update. Returns the loss and the gradient's norm before clipping, still on the device.
+    """One update. Returns the loss and the gradient's norm before clipping, still on the device."""
+    gradient = functools.partial(_clipped_gradient, model, optimizer, tokens, labels, keys)
+    loss, norm = gradient()
+    optimizer.step(lambda: gradient()[0])
+    return loss, norm
 
-    A stack's losses are summed, which leaves each member its own gradient.
-    """
+
+def _clipped_gradient(
+    model: Encoder,
+    optimizer: Updater | StackedOptimizer,
+    tokens: Tensor,
+    labels: Tensor,
+    keys: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """A stack's losses are summed, which leaves each member its own gradient."""
     if not model.training:
         model.train()
     optimizer.zero_grad()
@@ -135,11 +149,9 @@ def train_step(
     if isinstance(optimizer, StackedOptimizer):
         norm = optimizer.clip(MAX_GRADIENT_NORM)
     else:
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         norm = torch.nn.utils.clip_grad_norm_(
-            weights, MAX_GRADIENT_NORM, foreach=not tokens.is_meta
+            optimizer.weights, MAX_GRADIENT_NORM, foreach=not tokens.is_meta
         )
-    optimizer.step()
     return torch.stack(losses).sum(), norm
 
 

@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from papercore.analysis import findings, style
 from papercore.analysis.plots import Plot
 from papercore.pipeline.report.results import effects_of, interval_of
+from papercore.runs.progress import counted
 
 Claim = Mapping[str, Any]
 COLOURS = {
@@ -102,7 +103,11 @@ def _panel(axes: Axes, claims: Sequence[Claim]) -> None:
 def _label_rows(axes: Axes, claims: Sequence[Claim]) -> None:
     names = [claim["id"] + " *" * bool(claim.get("ours")) for claim in claims]
     axes.set_yticks(range(len(claims)), names, parse_math=False)
-    words = [f"{claim['finding']}, {len(claim['seeds'])} seeds" for claim in claims]
+    words = [f"{c['finding']}, {counted(len(c['seeds']), 'seed')}" for c in claims]
+    words = [
+        w + f"\n({c['caveat']})" if c.get("caveat") else w
+        for w, c in zip(words, claims, strict=True)
+    ]
     right = axes.secondary_yaxis("right")
     right.set_yticks(range(len(claims)), words)
     right.spines[:].set_visible(False)

@@ -12,6 +12,8 @@ from latex2mathml.converter import convert
 
 from papercore.analysis.claims import remarks
 from papercore.data.files import read_json, write_text
+from papercore.pipeline.project import own_title
+from papercore.pipeline.report.numbers import as_latex
 from papercore.pipeline.report.results import SHIPPED, Results, file_name, spread_of
 
 _TEMPLATES = jinja2.Environment(
@@ -37,8 +39,10 @@ def write_index(folder: Path) -> Path:
             origin.setdefault(key, {}).update(dict.fromkeys(values))
     if claims:
         _save_overview(folder, claims)
+    write_text(folder / "numbers.tex", as_latex(claims))
     page = _TEMPLATES.get_template("index.html").render(
         name=folder.name,
+        paper=own_title(),
         claims=claims,
         notebooks=notebooks,
         origin=origin,
@@ -65,7 +69,7 @@ def write_notebook(executed: Path) -> None:
     body = _with_formulas(exporter.from_notebook_node(notebook)[0], formulas)
     colours = HtmlFormatter(style="friendly").get_style_defs(".highlight")
     page = _TEMPLATES.get_template("notebook.html").render(
-        name=executed.stem, body=body, colours=colours
+        name=executed.stem, paper=own_title(), body=body, colours=colours
     )
     write_text(executed.with_suffix(".html"), page)
 
@@ -132,10 +136,11 @@ def _save_overview(folder: Path, claims: list[dict[str, Any]]) -> None:
     table = pd.DataFrame(
         {"claim": c["id"], "verdict": c["verdict"], "median": (c["measured"] or {}).get("text")}
         | {"spread": c["spread"], "seeds": len(c["seeds"])}
-        | {"finding": c["finding"], "estimate": c["estimate_text"]}
+        | {"finding": c["finding"], "estimate": c["estimate_text"], "caveat": c.get("caveat", "")}
         for c in claims
     )
-    for_readers = table[["claim", "finding", "estimate", "seeds"]]
+    caveats = ["caveat"] if table["caveat"].any() else []
+    for_readers = table[["claim", "finding", "estimate", "seeds", *caveats]]
     Table(for_readers, headers={"estimate": "Estimate [95% interval]"}).save(made[0], folder.name)
     save_csv(made[1], table)
     plot = overview.figure(claims)

@@ -12,8 +12,9 @@ from filelock import FileLock
 
 from papercore.analysis.findings import Rule
 from papercore.analysis.statistics import Bounds, span
-from papercore.data.files import read_json, write_json
+from papercore.data.files import read_json, write_json, write_text
 from papercore.errors import UserError
+from papercore.pipeline.report.numbers import as_latex
 
 SHIPPED = "laptop"  # the profile whose results are in the repository
 SECTIONS = ("parameters", "data", "code", "hardware", "changed", "figures", "claims")
@@ -46,13 +47,14 @@ class Results:
             write_json(file, {s: known.get(s, {}) | dict(sections.get(s, {})) for s in SECTIONS})
 
     def record(self, claims: Iterable[dict[str, Any]], dropping: Container[str] = ()) -> None:
-        """Add, replace or drop entries of claims.json."""
+        """Add, replace or drop entries of claims.json, and write their macros."""
         file = self.folder / "claims.json"
         with self._lock():
             known = read_json(file) if file.exists() else []
             kept = [entry for entry in known if entry["id"] not in dropping]
             if (entries := {entry["id"]: entry for entry in (*kept, *claims)}) or known:
                 write_json(file, list(entries.values()))
+            write_text(self.folder / "numbers.tex", as_latex(entries.values()))
 
     def _lock(self) -> FileLock:
         """Notebooks that share a folder may finish together."""

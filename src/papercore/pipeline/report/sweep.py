@@ -23,6 +23,7 @@ def table(rows: Sequence[Row], keys: Sequence[str]) -> Table:
 
 def _cells(row: Row) -> dict[str, Any]:
     cells = {"claim": row["id"], "finding": row["finding"], "estimate": row["estimate_text"]}
+    cells |= {"caveat": row.get("caveat", "")}
     cells |= {"verdict": row["verdict"], "effect": "", "spread": spread_of(row)}
     if row["per_seed"]:
         ends = span(effects_of(row))

@@ -1,0 +1,1 @@
+title: My paper  # heads the report

@@ -1,0 +1,54 @@
+"""Looking at what a block's attention does: a user's own function, and any model's weights."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from papercore.data.own_code import OwnCode
+from papercore.runs.run import seed_draws
+
+
+def call_own_attention(code: OwnCode, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    values = code.call("q, k, v", q, k, v)
+    if not isinstance(values, Tensor) or (values.shape, values.dtype) != (v.shape, v.dtype):
+        is_tensor = isinstance(values, Tensor)
+        found = f"{list(values.shape)}, {values.dtype}" if is_tensor else type(values).__name__
+        wanted = f"a tensor like v: [batch, heads, n, d], here {list(v.shape)}"
+        raise code.fault(code.returning_line(q, k, v), f"it returns {found}; return {wanted}")
+    return values
+
+
+def attention_weights(model: Any, tokens: Tensor) -> Tensor:
+    """For padded `tokens` [batch, n]: [blocks, batch, heads, query, key], without dropout.
+
+    They are what the attention makes of one-hot values, so this works for your own too.
+    """
+    inputs: dict[Any, Tensor] = {}
+    hooks = [
+        block.attention.register_forward_pre_hook(
+            lambda layer, given: inputs.update({layer: given[0]})
+        )
+        for block in model.blocks
+    ]
+    was_training = model.training
+    try:
+        model.eval()(tokens)
+        return torch.stack([_weights(layer, x) for layer, x in inputs.items()])
+    finally:
+        model.train(was_training)
+        for hook in hooks:
+            hook.remove()
+
+
+def _weights(layer: Any, x: Tensor) -> Tensor:
+    batch, n, d = x.shape
+    q, k = (f(x).view(batch, n, -1, d).transpose(1, 2) for f in (layer.query, layer.key))
+    one_hot = F.pad(torch.eye(n).to(x), (0, -n % d)).expand(*q.shape[:2], n, -1)
+    with torch.random.fork_rng([x.device] if x.is_cuda else []):
+        columns = []
+        for values in one_hot.split(d, -1):  # d keys at a time
+            seed_draws(x.device, 0)  # the same random mask for each
+            columns.append(layer.mix(q, k, values.contiguous()))
+    return torch.cat(columns, -1)[..., :n]

@@ -1,0 +1,115 @@
+"""All that a user's optimiser holds, as tensors and plain values.
+
+`state_dict` misses what it keeps in attributes, such as a counter or an optimiser that it wraps.
+So we walk the object, and later put each value back in place in a newly built one.
+"""
+
+import random
+import types
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, deque)}
+
+
+def take(root: object, model: nn.Module) -> Any:
+    """A tree of `(kind, content)`. The model's parts, and anything met before, are numbers."""
+    met = {id(part): (number, part) for number, part in enumerate(_parts(model))}
+
+    def walk(value: Any) -> tuple[str, Any]:
+        if value is None or type(value) in (bool, int, float, str):
+            return "plain", value
+        if id(value) in met:
+            return "met", met[id(value)][0]
+        met[id(value)] = len(met), value
+        if isinstance(value, Tensor):
+            return "tensor", value.detach().clone()
+        if isinstance(value, np.ndarray | np.generic):
+            return "array", (value.tolist(), str(value.dtype))
+        if isinstance(value, torch.Generator):
+            return "generator", value.get_state()
+        if isinstance(value, random.Random):
+            return "random", value.getstate()
+        if isinstance(value, dict):
+            return "dict", [(walk(key), walk(item)) for key, item in value.items()]
+        if kind := next((k for k, made in _SEQUENCES.items() if isinstance(value, made)), None):
+            return kind, [walk(item) for item in value]
+        return "object", {name: walk(item) for name, item in _inside(value).items()}
+
+    return walk(root)
+
+
+def restore(root: object, tree: Any, model: nn.Module) -> None:
+    met: list[Any] = _parts(model)
+    device = next(model.parameters()).device
+
+    def walk(now: Any, node: tuple[str, Any]) -> Any:
+        kind, saved = node
+        if kind in ("plain", "met"):
+            return saved if kind == "plain" else met[saved]
+        place = len(met)
+        met.append(now)
+        met[place] = value = fill(now, kind, saved)
+        return value
+
+    def fill(now: Any, kind: str, saved: Any) -> Any:
+        if kind == "tensor":
+            if isinstance(now, Tensor) and (now.shape, now.dtype) == (saved.shape, saved.dtype):
+                now.detach().copy_(saved)
+                return now
+            return saved.to(device if saved.dim() else "cpu", copy=True)  # as Adam keeps its step
+        if kind == "array":
+            return np.array(*saved)[()]
+        if kind in ("generator", "random"):
+            (now.set_state if kind == "generator" else now.setstate)(saved)
+        elif kind == "dict":
+            now = now if isinstance(now, dict) else {}
+            in_order = iter(now.values() if len(now) == len(saved) else ())  # a hook's key varies
+            items = {}
+            for name, item in saved:
+                key = walk(None, name)
+                items[key] = walk(now.get(key, next(in_order, None)), item)
+            now.clear()
+            now.update(items)
+        elif kind in _SEQUENCES:
+            now = now if isinstance(now, _SEQUENCES[kind]) else _SEQUENCES[kind]()
+            before = [*now, *[None] * len(saved)]
+            entries = [walk(old, item) for old, item in zip(before, saved, strict=False)]
+            if isinstance(now, tuple):
+                return tuple(entries)
+            now.clear()
+            (now.update if isinstance(now, set) else now.extend)(entries)
+        else:
+            inside = _inside(now)
+            for name, item in saved.items():
+                _put(now, name, walk(inside.get(name), item))
+        return now
+
+    walk(root, tree)
+
+
+def _parts(model: nn.Module) -> list[Any]:
+    return [*model.modules(), *model.parameters(), *model.buffers()]
+
+
+def _inside(value: Any) -> dict[str, Any]:
+    """An object's attributes, or the variables that a function has captured."""
+    if isinstance(value, types.FunctionType):
+        return {str(n): cell.cell_contents for n, cell in enumerate(value.__closure__ or ())}
+    if isinstance(value, np.random.Generator):
+        return {"state": value.bit_generator.state}
+    code = type | types.ModuleType | types.MethodType
+    return {} if isinstance(value, code) else dict(getattr(value, "__dict__", {}))
+
+
+def _put(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, types.FunctionType):
+        (owner.__closure__ or ())[int(name)].cell_contents = value
+    elif isinstance(owner, np.random.Generator):
+        owner.bit_generator.state = value
+    else:
+        vars(owner)[name] = value

@@ -1,0 +1,39 @@
+"""The config keys that every study's training has, for a user's own ideas."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from papercore.data.own_code import OR_OWN, is_own, require_distinct_names
+from papercore.data.settings import Several, one_of
+
+NEWER = {"adamw": "AdamW", "muon": "Muon"}  # optimisers that none of the papers has
+
+
+def _distinct(probes: list[str]) -> list[str] | None:
+    require_distinct_names(probes)
+    return sorted(probes, key=lambda name: name.rpartition(":")[2]) or None
+
+
+Arguments = Annotated[dict[str, JsonValue], AfterValidator(lambda given: given or None)]
+Schedule = Annotated[str, one_of("constant", "cosine"), OR_OWN]
+Probes = Annotated[
+    Several[Annotated[str, one_of("gradient_norm", "attention_entropy"), OR_OWN]],
+    Field(max_length=100),
+    AfterValidator(_distinct),
+]
+
+
+def is_an_idea(optimizer: object) -> bool:
+    return is_own(optimizer) or str(optimizer) in NEWER
+
+
+def as_columns(config: Any) -> dict[str, Any]:
+    """For a frame, whose cells are plain: the arguments as text, and each one as `arg_<name>`."""
+    arguments = config.optimizer_args or {}
+    each = {name: str(v) if isinstance(v, list | dict) else v for name, v in arguments.items()}
+    return {
+        "optimizer_args": ", ".join(f"{name}={value}" for name, value in each.items()),
+        "probes": ", ".join(name.rpartition(":")[2] for name in config.probes or []),
+        **{f"arg_{name}": value for name, value in each.items()},
+    }

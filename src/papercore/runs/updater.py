@@ -1,0 +1,178 @@
+"""A config's optimiser and schedule, built and stepped the same way in every study."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from papercore.data.own_code import OwnCode
+from papercore.errors import UserError
+from papercore.runs import snapshots
+from papercore.runs.muon import MuonWithAdamW
+from papercore.runs.run import seed_draws
+
+OPTIMIZER_DRAWS = 2**31 + 1  # keeps them apart from those of any epoch
+Kinds = Mapping[str, Callable[..., torch.optim.Optimizer]]
+FROM_TORCH: Kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+
+
+class Updater:
+    """A loop calls `begin`, computes a gradient, and calls `step`. It evaluates after `eval`.
+
+    `steps` is the number of updates in the run. `settings`, such as `lr`, go to the optimiser,
+    under the config's `optimizer_args`. `kinds` adds the study's own optimisers.
+    """
+
+    def __init__(
+        self, config: Any, model: nn.Module, steps: int, kinds: Kinds = FROM_TORCH, **settings: Any
+    ) -> None:
+        self._config, self._model, self._steps = config, model, steps
+        self._code: OwnCode | None = config.own_code.get("optimizer")
+        self._settings, self._kinds = settings | (config.optimizer_args or {}), kinds
+        self.optimizer, self.weights = self._build(model), list(model.parameters())
+        self.needs_closure = bool(self._code) and self._fails_without_a_closure()
+        self._warmup: int = config.ramp_steps
+        self._scheduled = bool(config.schedule or self._warmup)
+        self._rates = [group.get("lr", settings["lr"]) for group in self._groups()]
+        self._step, self._training = 0, False
+        self._whole = bool(self._code) or config.optimizer == "muon"
+        foresees = config.schedule not in (None, "constant") or _is_factory(self._code)
+        self._length = steps if foresees else None  # if set, a shorter run takes other steps
+
+    def begin(self, step: int, factor: float | None = None) -> None:
+        """Before update number `step`, from 0. `factor` is the study's own on the rate."""
+        self._step = step
+        self._switch(training=True)
+        if self._scheduled or factor is not None:  # otherwise an optimiser may set its own rates
+            factor = self.factor(step, 1.0 if factor is None else factor)
+            for group, rate in zip(self._groups(), self._rates, strict=True):
+                group["lr"] = rate * factor
+
+    def factor(self, step: int, own: float = 1.0) -> float:
+        """On the rate: the study's own, times the warm-up's, times the schedule's."""
+        return own * min(1, (step + 1) / (self._warmup or 1)) * self._schedule(step)
+
+    def step(self, gradient: Callable[[], Tensor] | None = None) -> None:
+        """`gradient` computes the same batch's afresh, and returns its loss."""
+        if self._code:  # it may draw random numbers
+            seed_draws(self.weights[0].device, self._config.seed, OPTIMIZER_DRAWS, self._step)
+        if self.needs_closure and gradient:
+            self.optimizer.step(torch.enable_grad()(gradient))
+        else:
+            self.optimizer.step()
+
+    def zero_grad(self) -> None:
+        (self._model if self._code else self.optimizer).zero_grad()
+
+    def eval(self) -> None:
+        """An optimiser that averages its weights puts the average in place."""
+        self._switch(training=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        if not self._whole:
+            return self.optimizer.state_dict() | ({"length": self._length} if self._length else {})
+        whole = snapshots.take(self.optimizer, self._model)
+        return {"whole": whole, "training": self._training, "length": self._length}
+
+    def can_load(self, saved: dict[str, Any]) -> bool:
+        """The first release saved only `state_dict`, which may not be all that matters."""
+        usual = vars(torch.optim.SGD([torch.zeros(1)]))
+        complete = "whole" in saved or set(vars(self.optimizer)) <= set(usual) or not self._whole
+        return complete and saved.get("length") == self._length
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        if "whole" in saved:
+            snapshots.restore(self.optimizer, saved["whole"], self._model)
+            self._training = saved["training"]
+        else:
+            self.optimizer.load_state_dict(saved)
+
+    def _build(self, model: nn.Module) -> torch.optim.Optimizer:
+        settings, name = dict(self._settings), self._config.optimizer
+        if self._code:
+            return _build_own(self._code, model, self._steps, settings)
+        try:
+            if name == "muon":
+                return MuonWithAdamW(model, **settings)
+            if name in FROM_TORCH:
+                settings = {"fused": not next(model.parameters()).is_meta} | settings
+            return self._kinds[name](list(model.parameters()), **settings)
+        except (TypeError, ValueError, RuntimeError, LookupError) as error:
+            raise UserError(f"`optimizer_args` do not suit {name}: {error}; correct them") from None
+
+    def _fails_without_a_closure(self) -> bool:
+        """Only a trial tells: SAM's closure has a default, like Adam's, but is required."""
+        trial = self._build(model := copy.deepcopy(self._model))
+        for weight in model.parameters():
+            weight.grad = torch.ones_like(weight)
+        try:
+            getattr(trial, "train", lambda: None)()
+            trial.step()
+        except Exception:
+            return bool(inspect.signature(trial.step).parameters)
+        return False
+
+    def _groups(self) -> list[dict[str, Any]]:
+        """A schedule also reaches the optimisers that this one holds as attributes."""
+        held = vars(self.optimizer).values() if self._scheduled and self._code else ()
+        inner = (each for value in held for each in _optimizers_in(value))
+        groups = (group for each in (self.optimizer, *inner) for group in each.param_groups)
+        return list({id(group): group for group in groups}.values())
+
+    def _schedule(self, step: int) -> float:
+        config, warm = self._config, self._warmup
+        if code := config.own_code.get("schedule"):
+            factor = code.call("step, steps", step, self._steps)
+            if not (hasattr(factor, "__float__") and 0 <= float(factor) < math.inf):
+                problem = f"the factor is {factor!r:.40}; return a number, 0 or more"
+                raise code.fault(code.returning_line(step, self._steps), problem)
+            return float(factor)
+        if config.schedule == "cosine" and step >= warm:
+            return (1 + math.cos(math.pi * (step - warm) / (self._steps - warm))) / 2
+        return 1.0
+
+    def _switch(self, training: bool) -> None:
+        if training != self._training:
+            self._training = training
+            getattr(self.optimizer, "train" if training else "eval", lambda: None)()
+
+
+def _optimizers_in(value: Any) -> list[torch.optim.Optimizer]:
+    listed = value.values() if isinstance(value, dict) else value
+    items = listed if isinstance(value, list | tuple | dict) else [value]
+    return [item for item in items if isinstance(item, torch.optim.Optimizer)]
+
+
+def _is_factory(code: OwnCode | None) -> bool:
+    """A function of `(model, lr, steps)`. Any other is called like a class."""
+    made = code.load() if code else None
+    if not inspect.isfunction(made):
+        return False
+    names = list(inspect.signature(made).parameters)
+    return names[:1] == ["model"] or (len(names) > 2 and "step" in names[2])
+
+
+def _build_own(
+    code: OwnCode, model: nn.Module, steps: int, settings: dict[str, Any]
+) -> torch.optim.Optimizer:
+    first: dict[str, Any] = {"params": list(model.parameters())}
+    if _is_factory(code):
+        first = {"model": model, "lr": settings.pop("lr"), "steps": steps}
+    takes = ", ".join([*first, *(f"{name}=..." for name in settings)])
+    try:
+        optimizer = code.call(takes, *first.values(), **settings)
+    except UserError:
+        raise
+    except Exception as error:  # in an imported class, so at no line of the user's
+        hint = (
+            "use `optimizer: muon`, which gives the rest to AdamW" if "Muon" in str(error) else ""
+        )
+        fix = hint or "wrap it in a function of (model, lr, steps)"
+        raise code.fault(code.first_line(), f"it refuses this model ({error}); {fix}") from None
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise code.fault(code.first_line(), f"`{code.name}` must be a torch.optim.Optimizer")
+    return optimizer

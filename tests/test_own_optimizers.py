@@ -1,0 +1,196 @@
+"""Optimisers and schedules beyond the papers', in all three studies."""
+
+import math
+
+import pytest
+import schedulefree
+import torch
+from helpers import (
+    ROOT,
+    numbers,
+    small_digits,
+    small_text,
+    small_translation,
+    stopped_and_resumed,
+    tiny,
+    trained,
+)
+
+from papercore import UserError, load_model
+from papercore.attention.building import build_optimizer, load_splits
+from papercore.attention.fast.building import build_model
+from papercore.optimizers.problem import Problem
+from papercore.runs import Store
+
+RECIPES = ROOT / "examples/recipes.py"
+IDEAS = """
+import collections, random
+import numpy as np
+import torch
+from schedulefree import AdamWScheduleFree
+from torch.optim import LBFGS
+
+class Wrapper(torch.optim.Optimizer):
+    def __init__(self, params, lr):
+        super().__init__(params, {"lr": lr})
+        self.inner = {"adam": torch.optim.Adam(params, lr)}
+        self.count, self.recent = 0, collections.deque([1.0], maxlen=2)
+        self.draws, self.others = np.random.default_rng(0), random.Random(0)
+
+    @torch.no_grad()
+    def step(self):
+        self.count += 1
+        self.recent.append(self.draws.random() + self.others.random())
+        self.inner["adam"].step()
+        for weight in self.param_groups[0]["params"]:
+            weight += 1e-3 * sum(self.recent) / self.count * torch.randn_like(weight)
+
+def with_its_own_decay(model, lr, steps):
+    optimizer = torch.optim.SGD(model.parameters(), lr)
+    left = [steps]
+    def shrink(*_):
+        left[0] -= 1
+        for weight in model.parameters():
+            weight.data *= 1 - 0.01 * left[0] / steps
+    optimizer.register_step_post_hook(shrink)
+    return optimizer
+
+def like_a_class(params, lr):
+    return torch.optim.SGD(params, lr)
+
+class Forgetful(torch.optim.SGD):
+    calls = 0
+    def step(self):
+        Forgetful.calls += 1
+        self.param_groups[0]["lr"] = 1 / Forgetful.calls
+        super().step()
+"""
+
+
+@pytest.fixture(autouse=True)
+def ideas(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ideas.py").write_text(IDEAS)
+
+
+@pytest.mark.parametrize("make", [tiny, small_text, small_translation])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"optimizer": "muon", "optimizer_args": {"momentum": 0.8}},
+        {"optimizer": "adamw", "schedule": "cosine", "warmup_steps": 2},
+        {"optimizer": f"{RECIPES}:SAM", "schedule": f"{RECIPES}:linear_decay"},
+        {"optimizer": "ideas.py:Wrapper"},
+        {"optimizer": "ideas.py:with_its_own_decay"},
+        {"optimizer": "ideas.py:AdamWScheduleFree"},
+        {"optimizer": "ideas.py:LBFGS", "optimizer_args": {"max_iter": 2}},
+    ],
+    ids=lambda changes: changes["optimizer"].rpartition(":")[2],
+)
+def test_it_trains_and_resumes_with_the_unbroken_numbers(store, tmp_path, make, changes):
+    config = make(**changes)
+    config.check()
+    unbroken = numbers(trained(Store(tmp_path / "other"), config))
+    assert numbers(stopped_and_resumed(store, config)) == unbroken
+    assert unbroken[0]["train_loss"] != unbroken[-1]["train_loss"]
+
+
+@pytest.mark.parametrize("make", [tiny, small_digits])
+@pytest.mark.parametrize(
+    ("changes", "carries_on"),
+    [
+        ({"optimizer": "ideas.py:Wrapper"}, True),
+        ({"optimizer": "ideas.py:with_its_own_decay"}, False),
+        ({"schedule": "cosine"}, False),
+        ({"warmup_steps": 4}, True),
+    ],
+)
+def test_more_epochs_give_the_unbroken_numbers(store, tmp_path, make, changes, carries_on):
+    trained(store, make(epochs=2, **changes))
+    longer = trained(store, make(epochs=4, **changes))
+    assert numbers(longer) == numbers(trained(Store(tmp_path / "other"), make(epochs=4, **changes)))
+    assert ("carrying on" in longer.log.read_text()) == carries_on
+
+
+@pytest.mark.parametrize(("name", "resumes"), [("like_a_class", True), ("Wrapper", False)])
+def test_a_state_of_the_first_release_is_used_only_if_it_is_all(store, tmp_path, name, resumes):
+    config = tiny(optimizer=f"ideas.py:{name}", epochs=2)
+    folder = trained(store, config)
+    released = build_optimizer(config, build_model(config)).optimizer.state_dict()
+    state = folder.load("state")
+    state["parts"]["optimizer"] = released
+    torch.save(state, folder.checkpoint("state"))
+    longer = trained(store, config := config.model_copy(update={"epochs": 3}))
+    assert numbers(longer) == numbers(trained(Store(tmp_path / "other"), config))
+    assert ("carrying on" in longer.log.read_text()) == resumes
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"optimizer": "ideas.py:Forgetful"}, "class Forgetful.*would not resume"),
+        ({"optimizer": "muon", "optimizer_args": {"momentun": 1}}, "`optimizer_args`.*momentun"),
+        ({"optimizer": "adamw", "optimizer_args": {"betas": [2, 2]}}, "`optimizer_args`.*beta"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(changes, message):
+    with pytest.raises(UserError, match=message):
+        tiny(**changes).check()
+
+
+def test_the_cosine_schedule_is_pytorchs_after_a_linear_ramp():
+    config = tiny(schedule="cosine", warmup_steps=4, lr=0.5)
+    ours = build_optimizer(config, model := torch.nn.Linear(1, 1), steps=14)
+    theirs = torch.optim.SGD(model.parameters(), 0.5)
+    decay, expected = (
+        torch.optim.lr_scheduler.CosineAnnealingLR(theirs, 10),
+        [1 / 8, 2 / 8, 3 / 8, 0.5],
+    )
+    for _ in range(10):
+        expected += decay.get_last_lr()
+        theirs.step()
+        decay.step()
+    for step, rate in enumerate(expected):
+        ours.begin(step)
+        assert math.isclose(ours.optimizer.param_groups[0]["lr"], rate)
+
+
+def test_muon_takes_the_hidden_matrices_and_adamw_the_rest():
+    model = build_model(config := tiny(optimizer="muon"))
+    adamw, muon = build_optimizer(config, model).optimizer.parts
+    names = {id(weight): name for name, weight in model.named_parameters()}
+    hidden = {names[id(weight)] for weight in muon.param_groups[0]["params"]}
+    assert hidden == {n for n in names.values() if n.startswith("blocks") and n.endswith("weight")}
+    assert len(adamw.param_groups[0]["params"]) == len(names) - len(hidden)
+
+
+def test_schedule_free_is_scored_at_its_averaged_weights(store):
+    config = small_digits(optimizer="ideas.py:AdamWScheduleFree", lr=0.01, epochs=1)
+    problem = Problem(config, torch.device("cpu"))
+    optimizer = schedulefree.AdamWScheduleFree(problem.model.parameters(), 0.01)
+    optimizer.train()
+    for index in range(5):
+        optimizer.zero_grad()
+        problem.add_gradient(index, 1 / 10, 1)
+        optimizer.step()
+    optimizer.eval()
+    folder = trained(store, config)
+    assert numbers(folder)[-1]["train_loss"] == problem.evaluate("train", 0)["train_loss"]
+    torch.testing.assert_close(load_model(folder.path).state_dict(), problem.model.state_dict())
+
+
+def test_a_closure_gives_the_same_batchs_gradient(store):
+    """With no step uphill SAM is SGD+m, with dropout and Transformer-XL's memory too."""
+    model = {"model": "transformer_xl", "d_head": 4, "mem_len": 4, "accumulate_steps": 2, "lr": 0.1}
+    sam = small_text(optimizer=f"{RECIPES}:SAM", optimizer_args={"rho": 0}, **model)
+    losses = [
+        [row["train_loss"] for row in numbers(trained(store, config))]
+        for config in (sam, small_text(momentum=0.9, **model))
+    ]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-5)
+
+
+def test_the_factory_example_trains(store):
+    config = tiny(optimizer=f"{RECIPES}:decay_matrices_only")
+    tokens, _ = load_splits(config)["valid"]
+    assert load_model(trained(store, config).path)(tokens).isfinite().all()

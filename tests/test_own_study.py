@@ -1,0 +1,192 @@
+"""A study of one's own, helper modules, comparing variants, and a blank project."""
+
+import json
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+import torch
+from helpers import (
+    COMMAND,
+    ROOT,
+    numbers,
+    papercore,
+    require,
+    stopped_and_resumed,
+    tiny,
+    trained,
+    wait_until,
+)
+from scipy import stats
+
+from papercore import UserError, load_model, load_runs
+from papercore.analysis.comparison import comparison
+from papercore.registry import make_config, read_configs
+from papercore.runs import RunConfig, Store
+from papercore.runs.queue import train_missing
+
+GPT = {"study": "study.py:GPTConfig", "width": 8, "depth": 1, "context": 8, "steps": 30}
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "examples/blank/study.py", tmp_path)
+    return tmp_path / "study.py"
+
+
+def test_a_study_is_seeded_resumed_and_loaded(store, study, tmp_path):
+    config = make_config(GPT)
+    folder = stopped_and_resumed(store, config)
+    assert numbers(folder) == numbers(trained(Store(tmp_path / "other"), config))
+    assert numbers(folder) != numbers(trained(store, make_config(GPT | {"seed": 1})))
+    trained(store, make_config(GPT | {"lr": 0.01}))
+    study.unlink()
+    assert load_model(folder.path, trust_code=True)(torch.zeros(1, 8).long()).shape == (1, 8, 256)
+    assert set(load_runs(store.outputs).variant) == {"lr 0.003", "lr 0.01"}
+
+
+def test_opening_a_run_of_a_study_executes_nothing(store, study, tmp_path):
+    folder = trained(store, make_config(GPT))
+    for file in (study, folder.own_code("study")):
+        file.write_text("open('executed', 'w')")
+    assert len(load_runs(store.outputs, width=8)) == 2
+    for opening in (lambda: load_model(folder.path), lambda: read_configs([folder.path])):
+        with pytest.raises(UserError, match="trust"):
+            opening()
+    assert not (tmp_path / "executed").exists()
+
+
+def test_a_studys_data_file_is_hashed(study, tmp_path):
+    ids = set()
+    for name, text in {"a.txt": "same", "b.txt": "same", "c.txt": "other"}.items():
+        (tmp_path / name).write_text(text)
+        ids.add(make_config(GPT | {"text": name}).id)
+    assert len(ids) == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("def train(", "def trane(", "defines no `train`; did you mean `trane`"),
+        ("(papercore.RunConfig)", "", "must be a papercore.RunConfig"),
+    ],
+)
+def test_a_study_that_lacks_a_part_is_refused(study, old, new, message):
+    study.write_text(study.read_text().replace(old, new))
+    with pytest.raises(UserError, match=message):
+        make_config(GPT)
+
+
+def test_an_edited_helper_trains_again_and_travels_with_the_run(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "ideas.py").write_text(
+        "def mine(s, k):\n    import helper\n    return helper.keep(s)"
+    )
+    (tmp_path / "helper.py").write_text(
+        "from parts.size import K\nkeep = lambda s: s >= s.topk(K).values[..., -1:]"
+    )
+    folders = []
+    for size in (2, 5):
+        (tmp_path / "parts/size.py").write_text(f"K = {size}")
+        folders.append(trained(store, tiny(mask="ideas.py:mine", epochs=1)))
+    assert numbers(folders[0]) != numbers(folders[1])
+    weights = load_model(folders[0].path, trust_code=True).attention_weights(
+        torch.arange(20)[None] % 2
+    )
+    assert (weights > 0).sum(-1).unique().tolist() == [2]
+    (tmp_path / "parts/size.py").write_text("\nK = 1 / 0")
+    with pytest.raises(UserError, match=r"size\.py, line 2.*ZeroDivisionError"):
+        tiny(mask="ideas.py:mine").check()
+
+
+@pytest.mark.slow
+def test_a_config_that_no_worker_can_load_is_one_error(store, monkeypatch):
+    class Local(RunConfig):
+        runner = "toy:train"
+        study: str = "local"
+
+    with pytest.raises(UserError, match="cannot be sent to a worker"):
+        train_missing(store, [Local()], device="cpu")
+    Local.__module__, Local.__qualname__ = "json", "Local"  # which has it in this process alone
+    monkeypatch.setattr(json, "Local", Local, raising=False)
+    with pytest.raises(UserError, match="a worker cannot load its config"):
+        train_missing(store, [Local()], device="cpu")
+
+
+@pytest.mark.slow
+def test_train_and_status_take_a_study_and_its_prints_go_to_the_log(store, study, tmp_path):
+    study.write_text(study.read_text() + "\nprint('on import')\n")
+    (tmp_path / "run.json").write_text(json.dumps(GPT))
+    printed = papercore("train", tmp_path / "run.json", cwd=ROOT).stdout
+    (folder,) = store.folders()
+    assert printed == f"{folder.path}\n"
+    assert "on import" in folder.log.read_text()
+    assert "1 done" in papercore("status").stdout
+
+
+def curves(**by_variant):
+    rows = [
+        {"run": f"{variant}{seed}", "variant": variant, "seed": seed, "epoch": epoch, "loss": loss}
+        | {"diverged": False, "epochs": len(losses)}
+        for variant, seeds in by_variant.items()
+        for seed, losses in enumerate(seeds)
+        for epoch, loss in enumerate(losses, 1)
+    ]
+    return pd.DataFrame(rows)
+
+
+def test_any_variant_is_judged_against_any_other():
+    frame = curves(mine=[[1, 1], [3, 1], [1, 1]], other=[[9, 2], [9, 3], [9, 2.5]], third=[[1, 1]])
+    claim, rows = comparison(frame, "mine", "other", metric="loss", margin=1.1)
+    found, logs = claim.judge(claim.id, rows, ""), torch.tensor([2, 3, 2.5]).double().log().numpy()
+    assert (found["id"], found["finding"]) == ("own-mine-vs-other", "holds")
+    expected = stats.ttest_1samp(logs, 0).confidence_interval()
+    assert found["interval"] == pytest.approx(torch.tensor(expected).exp().tolist())
+    claim, rows = comparison(frame, "mine", "other", metric="loss", reaches=2, margin=1.1)
+    assert [e["text"] for e in claim.judge("", rows, "")["per_seed"]] == ["2", "≥ 1.5", "≥ 3"]
+    with pytest.raises(UserError, match="did you mean `other`"):
+        comparison(frame, "mine", "othr", metric="loss", margin=1.1)
+    twice = pd.concat([frame.assign(lr=1), frame.assign(lr=2, run=frame.run + "b")])
+    with pytest.raises(UserError, match=r"several runs for a seed.*lr=1"):
+        comparison(twice, "mine", "other", metric="loss", margin=1.1)
+
+
+@pytest.mark.slow
+def test_a_blank_project_gets_from_a_kill_to_a_sweep_and_a_report(store, tmp_path, monkeypatch):
+    papercore("init", tmp_path / "mine", "--blank")
+    monkeypatch.chdir(tmp_path / "mine")
+    monkeypatch.delenv("PYTHONPATH")
+    short = ["--set=steps=50", "--set=depth=1"]
+    assert "6 training runs" in papercore("plan", *short).stdout
+    with subprocess.Popen([*COMMAND, "run", *short], stderr=subprocess.DEVNULL) as command:
+        wait_until(store.folders)
+        command.kill()
+    assert "own-width-64-vs-width-16" in papercore("run", *short, "--sweep=lr=0.003,0.01").stdout
+    assert len(store.folders()) == 12
+    assert len(pd.read_csv(next(store.outputs.glob("*sweep*/sweep-table.csv")))) == 2
+    results = next(store.outputs.glob("*/numbers.tex")).parent
+    report = (results / "index.html").read_text()
+    assert "<h1>My paper" in report
+    assert not [word for word in ("papers", "Departures", "top-", "Adam") if word in report]
+    (claim,) = json.loads((results / "claims.json").read_text())
+    macro = f"\\ownWidthSixFourVsWidthOneSixFinding}}{{{claim['finding']}}}"
+    assert macro in (results / "numbers.tex").read_text()
+
+
+@pytest.mark.slow
+def test_the_shipped_macros_and_tables_compile(tmp_path):
+    require(shutil.which("pdflatex"), "needs pdflatex")
+    shipped = ROOT / "outputs/laptop"
+    tables = [shipped / "claims-table.tex", *shipped.glob("figures/*/*.tex")]
+    body = "".join(f"\\input{{{table}}}\n\n" for table in tables)
+    (tmp_path / "paper.tex").write_text(
+        f"\\documentclass{{article}}\\usepackage{{booktabs}}\\input{{{shipped}/numbers.tex}}"
+        f"\\begin{{document}}\\topkLearnsFasterEstimate\\topkLearnsFasterInterval {body}"
+        "\\end{document}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stdout[-2000:]
