@@ -1,6 +1,6 @@
 # Like against like on 15,000 tokens of PTB, with the small batch for the paper's 100 epochs.
 #   papercore run 08 --profile evidence --reuse-export
-# About 3 core-hours, if seed 11 is run first and its choices written here: see docs/results.md.
+# About 3 core-hours, if seed 11 is run first and its choices written here: see docs/findings.md.
 base: paper
 profile: evidence
 device: auto

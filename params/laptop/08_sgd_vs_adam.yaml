@@ -1,6 +1,6 @@
 # Evidence on a CPU: the start of MNIST and of PTB, with a narrow Transformer-XL.
 #   papercore run 08 --profile laptop
-# 387 runs. Each grid was widened until its best step size lay inside it.
+# 423 runs. Each grid was widened until its best step size lay inside it.
 base: paper
 profile: laptop
 device: auto
@@ -49,4 +49,4 @@ stages:
     eval_interval: 10
     methods: [sgd+m, adam+m, sign_descent+m]
 tuning_seed: null
-sweep_methods: [sgd+m, adam+m]
+sweep_methods: [sgd, sgd+m, adam+m]
