@@ -1,6 +1,7 @@
 """A user's own mask, optimiser and data set, and runs that carry on from shorter ones."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -162,21 +163,35 @@ def test_the_examples_appear_in_the_figures_with_their_effects(store, tmp_path):
     masks = [f"{{mask: {EXAMPLES}/masks.py:{name}}}" for name in ("strided", "above_average")]
     lion = f"{{optimizer: {EXAMPLES}/optimizer.py:Lion, %s}}"
     sets = [f"01.variants=[{', '.join(masks)}, {lion % 'lr: 0.01'}]", f"tasks=even_pairs,{data}"]
-    sets += [f"08.variants=[{lion % 'rates: [0.01]'}]", "problems=pydoc"]
-    papercore("run", "01", "08", "--profile", "smoke", *(f"--set={text}" for text in sets))
+    muon = "{optimizer: muon, rates: [0.003, 0.01, 0.03], tune: {momentum: [0.8, 0.9]}}"
+    sets += [f"08.variants=[{lion % 'rates: [0.01]'}, {muon}]", f"problems={EXAMPLES}/text.txt"]
+    sets += [f"attention={EXAMPLES}/attention.py:sparsemax", "probes=attention_entropy"]
+    sets += ["layouts=compact", "families=full-batch"]
+    options = (f"--set={text}" for text in sets)
+    printed = papercore("run", "01", "08", "--profile", "smoke", *options).stdout
 
     def drawn(name):
         return pd.read_csv(next(store.outputs.glob(f"smoke-*/figures/*/{name}.csv")))
 
     labels = set(drawn("fig1btop")["variant"])
-    assert labels > {"full", "top-5", "strided-5", "above_average-5"}
+    assert labels > {"full", "top-5", "strided-5", "above_average-5", "sparsemax"}
     assert any("Lion" in label for label in labels)
     assert set(drawn("own-b-a-b-top")["panel"].str[:5]) == {"'=<b>"}
-    assert set(drawn("full-batch-w21")["method"]) > {"Adam+m", "Lion"}
+    assert set(drawn("full-batch-w21")["method"]) > {"Adam+m", "Lion", "Muon"}
+    assert len(list(store.outputs.glob("smoke-*/figures/*/probes.png"))) == 2
+    table = drawn("own-optimizers").query("variant == 'Muon'")
+    assert set(table["title"]) == {"text.txt, transformer"}
+    assert table["caveat"].str.contains("edge of the grid").all()
+    assert table["optimizer_args"].str.fullmatch(r"momentum=0\.[89]").all()
     claims = [
         c for f in store.outputs.glob("smoke-*/claims.json") for c in json.loads(f.read_text())
     ]
     judged = {claim["id"] for claim in claims if claim["per_seed"]}
-    assert judged > {"own-strided", "own-above_average", "own-lion", "own-lion-full-batch"}
+    assert judged > {"own-strided", "own-above_average", "own-lion", "own-sparsemax"}
+    assert "own-lion-full-batch/text.txt" in judged
+    flagged = re.compile(r"own-?muon.*edge of the grid", re.IGNORECASE)
+    assert flagged.search(printed)
+    for name in ("numbers.tex", "claims-table.tex"):
+        assert any(flagged.search(f.read_text()) for f in store.outputs.glob(f"smoke-*/{name}"))
     for page in store.outputs.glob("smoke-*/**/*.html"):
         assert "<b>a" not in page.read_text()

@@ -1,6 +1,6 @@
-# A demonstration: Figure 3c, on Even Pairs where the paper has ListOps.
+# A demonstration: Figure 3c, on Even Pairs where the paper has ListOps, and our controls.
 #   papercore run 03
-# 2 rates x 2 variants x 3 seeds = 12 runs, half of them shared with 01.
+# 2 rates x 2 variants x 3 seeds = 12 runs, half of them shared with 01; and 7 controls x 3 seeds.
 base: paper
 profile: quick
 device: auto
@@ -21,7 +21,7 @@ n_train: 1000
 n_valid: 500
 seq_len: 15
 by_task: [{task: missing_duplicates, seq_len: 10, n_layers: 2, lr: 0.4, epochs: 60}]
-chosen:  # the fastest on seed 11, of the values that `laptop` tries
+chosen:  # the fastest on seed 11, of the values that `laptop` has as `tried`
   full: {lr: 0.5}
   top-5: {lr: 0.3}
   random-5: {lr: 1.0}

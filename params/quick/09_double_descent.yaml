@@ -1,13 +1,13 @@
 # A demonstration: the peak over width, on generated pairs.
 #   papercore run 09
-# 6 widths x 3 seeds = 18 runs. The recipe was checked on seed 11.
+# 6 widths x 2 sizes x 4 seeds = 48 runs. Seed 11 chooses the widths that are judged.
 base: paper
 profile: quick
 device: auto
 figure_seeds: []
-selection_seed: null
+selection_seed: 11
 widths: [4, 8, 12, 16, 24, 48]
-n_train: [200]
+n_train: [200, 100]
 sample_widths: []
 sample_sizes: []
 corpus: generated

@@ -94,7 +94,7 @@ def _side(frame: pd.DataFrame, side: Any) -> tuple[str, pd.DataFrame]:
         rows = _where(frame, {"variant": name})
     if rows.groupby("seed").run.nunique().max() > 1:
         runs = rows.drop_duplicates("run").groupby("seed")
-        keys = [*rows.columns[rows.columns.get_loc("diverged") :][1:]]  # type: ignore[misc]
+        keys = list(rows.loc[:, "diverged":].columns)[1:]  # the settings
         key = next(
             (k for k in keys if runs[k].agg(lambda v: v.astype(str).nunique()).max() > 1), "run"
         )

@@ -111,7 +111,7 @@ def save_csv(stem: Path, data: pd.DataFrame) -> None:
 
 
 def _has_formula(column: "pd.Series[Any]") -> bool:
-    return any(_as_text(value) != value for value in column.dropna().unique())
+    return any(_as_text(text) != text for text in {v for v in column if isinstance(v, str)})
 
 
 def _as_text(cell: Any) -> Any:

@@ -152,7 +152,10 @@ def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
         claims = Results(folder).claims()
         for claim in (c for c in claims if c["id"] in ids or c.get("notebook") in notebooks):
             estimate = claim["estimate_text"] and f"{claim['estimate_text']} ({remarks(claim)})"
-            text = claim["reason"] if claim["finding"] == NOT_TESTED else estimate
+            reason = (
+                f"{claim['reason']} ({claim['caveat']})" if claim.get("caveat") else claim["reason"]
+            )
+            text = reason if claim["finding"] == NOT_TESTED else estimate
             lines.append(f"{claim['finding']:18} {claim['id']:40} {text}")
         lines += [f"Results: {folder}", f"Report: {write_index(folder)}"]
     return "\n".join(lines)

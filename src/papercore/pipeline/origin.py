@@ -47,7 +47,10 @@ def settings_of(store: Store, configs: Sequence[RunConfig]) -> "pd.DataFrame":
     for config in configs:
         own = config.model_dump(exclude_none=True)
         settings = own.pop("parent", {}) | own
-        rows.append({"run": store.folder(config).path.name} | portable(settings))
+        cells = {
+            k: str(v) if isinstance(v, list | dict) else v for k, v in portable(settings).items()
+        }
+        rows.append({"run": store.folder(config).path.name} | cells)
     return pd.DataFrame(rows, dtype=object)
 
 

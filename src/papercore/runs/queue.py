@@ -83,7 +83,8 @@ def say_which_diverged(store: Store, configs: Sequence[RunConfig]) -> None:
 def prepared(store: Store, configs: Sequence[RunConfig]) -> list[RunConfig]:
     """Those that have no result, with their data fetched and checked."""
     if not (missing := store.missing(configs)):
-        say(f"Nothing to train: {counted(len(configs), 'run')} already in the store.")
+        found = f": {counted(len(configs), 'run')} already in the store" if configs else ""
+        say(f"Nothing to train{found}.")
         return []
     require_writable(store.path)
     for config in missing:

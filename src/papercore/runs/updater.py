@@ -61,7 +61,8 @@ class Updater:
         if self._code:  # it may draw random numbers
             seed_draws(self.weights[0].device, self._config.seed, OPTIMIZER_DRAWS, self._step)
         if self.needs_closure and gradient:
-            self.optimizer.step(torch.enable_grad()(gradient))
+            closure: Any = torch.enable_grad()(gradient)
+            self.optimizer.step(closure)
         else:
             self.optimizer.step()
 

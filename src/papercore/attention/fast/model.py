@@ -81,9 +81,12 @@ class Attention(nn.Module):
 
     def mix(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """Without folding or dropout, for `attention_weights`. Each is [batch, heads, n, d]."""
-        sequences = (each.flatten(0, 1).contiguous() for each in (q * self.scale, k, v))
+        shape, (q, k, v) = (
+            v.shape,
+            (each.flatten(0, 1).contiguous() for each in (q * self.scale, k, v)),
+        )
         draws = Draws(torch.randint(2**62, (), device=q.device))
-        return self.mask.attend(*sequences, draws=draws).view(v.shape)  # type: ignore[misc]
+        return self.mask.attend(q, k, v, draws).view(shape)
 
     def scores(self, x: Tensor) -> Tensor:
         """Every query's score for every key, before the mask: [..., heads, n, n]."""

@@ -43,7 +43,7 @@ def figure(claims: Sequence[Claim]) -> Plot:
         "where the claim holds": Line2D([], [], color=style.GREEN, alpha=0.13, lw=9),
         "no effect": Line2D([], [], color=style.GREY, ls=":"),
     }
-    drawn.legend(key.values(), key, loc="outside lower center", ncols=5, handlelength=1.6)
+    drawn.legend(key.values(), key, loc="outside upper center", ncols=5, handlelength=1.6)
     marks = "bold is each claim's main case, and * our own question; ► an interval that goes on"
     return Plot(drawn, numbers(claims), marks)
 
