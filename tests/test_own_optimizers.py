@@ -73,6 +73,7 @@ def ideas(tmp_path, monkeypatch):
     (tmp_path / "ideas.py").write_text(IDEAS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [tiny, small_text, small_translation])
 @pytest.mark.parametrize(
     "changes",

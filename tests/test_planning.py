@@ -150,7 +150,7 @@ def test_a_setting_that_a_notebook_would_ignore_is_refused_or_passed_over():
     with pytest.raises(UserError, match="did you mean `activations`"):
         plan_notebooks(["02"], "quick", sets=["activation=mish"])
     plans = plan_notebooks(["01", "08", "09"], "smoke", sets=["optimizer=adam"])
-    assert [bool(each.session.changed) for each in plans] == [True, False, False]
+    assert [bool(each.session.changed) for each in plans] == [True, False, True]
 
 
 def test_a_task_can_give_each_variant_its_own_number_of_seeds():

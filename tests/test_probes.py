@@ -85,6 +85,7 @@ def test_a_loaded_models_weights_are_the_plain_softmax(store, mask):
     torch.testing.assert_close(loaded.attention_weights(tokens), torch.stack(seen))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -17,3 +17,6 @@ grid_size: 41
 n_examples: 200
 explorer_examples: 50
 contour_levels: 15
+matched_loss: 0.0001
+matched_size: 21
+headlines: [topk-smoother/matched]

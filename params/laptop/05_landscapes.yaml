@@ -15,5 +15,3 @@ grid_size: 41
 n_examples: 200
 explorer_examples: 50
 contour_levels: 15
-matched_loss: null
-headlines: []

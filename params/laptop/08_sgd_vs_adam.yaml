@@ -49,4 +49,3 @@ stages:
     eval_interval: 10
     methods: [sgd+m, adam+m, sign_descent+m]
 tuning_seed: null
-sweep_methods: [sgd, sgd+m, adam+m]

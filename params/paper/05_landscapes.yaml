@@ -11,6 +11,3 @@ grid_size: 201
 explorer_size: 41
 explorer_examples: 500
 shared_scale: true
-matched_loss: 0.0001
-matched_size: 21
-headlines: [topk-smoother/matched]

@@ -26,3 +26,4 @@ contour_levels: 15
 matched_loss: 0.01
 matched_planes: [11111, 22222, 33333]
 matched_size: 11
+headlines: [topk-smoother/matched]

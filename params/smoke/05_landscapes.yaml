@@ -20,3 +20,4 @@ contour_levels: 10
 matched_loss: 10
 matched_planes: [11111, 22222]
 matched_size: 3
+headlines: [topk-smoother/matched]

@@ -16,7 +16,7 @@ from papercore.optimizers.datasets import DATASETS, Kind, Origin, is_own_text, u
 from papercore.optimizers.variants import OPTIMIZERS, label
 from papercore.runs.config import RunConfig, digest
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
-from papercore.runs.training import NEWER, Arguments, Probes, Schedule, as_columns, is_an_idea
+from papercore.runs.training import NEWER, Arguments, Probes, Schedule, as_columns
 
 UPDATE_KEYS = (
     *("optimizer", "lr", "momentum", "beta2", "accumulate_steps", "full_batch"),
@@ -172,13 +172,12 @@ class OptimizerConfig(RunConfig):
         return self.warmup_steps or 0
 
     @property
-    def optimizer_settings(self) -> dict[str, Any]:
-        """What the optimiser is called with. One that no paper has keeps its own momentum."""
+    def own_settings(self) -> dict[str, Any]:
+        """What the optimiser is called with. Unless `momentum` is set, it has its usual one."""
         if self.optimizer == "adam" or (self.optimizer == "adamw" and self.momentum):
             second = 0.999 if self.beta2 is None else self.beta2
             return {"lr": self.lr, "betas": (self.momentum, second)}
-        given = self.momentum or not is_an_idea(self.optimizer)
-        return {"lr": self.lr} | ({"momentum": self.momentum} if given else {})
+        return {"lr": self.lr} | ({"momentum": self.momentum} if self.momentum else {})
 
     def continues_from(self) -> range:
         return range(self.eval_interval, self.epochs, self.eval_interval)

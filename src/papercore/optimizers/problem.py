@@ -145,7 +145,7 @@ def check(config: OptimizerConfig) -> None:
 
 
 def build_optimizer(config: OptimizerConfig, model: torch.nn.Module, steps: int = 1) -> Updater:
-    return Updater(config, model, steps, {**FROM_TORCH, **METHODS}, **config.optimizer_settings)
+    return Updater(config, model, steps, {**FROM_TORCH, **METHODS}, **config.own_settings)
 
 
 class Gradient:
