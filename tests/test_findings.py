@@ -170,7 +170,7 @@ def test_the_first_shipped_runs_under_the_new_rule(curves):
     ("changes", "connects"),
     [
         ({"mask": "banded", "n_layers": 5}, False),
-        ({"mask": "banded", "n_layers": 9}, True),  # the band reaches further at the two ends
+        ({"mask": "banded", "n_layers": 10}, True),  # two positions a block, from both ends
         ({"mask": "block", "n_layers": 50}, False),
         ({"mask": "block", "n_layers": 1, "global_tokens": 1}, True),
         ({"mask": "banded", "n_layers": 4, "task": "missing_duplicates"}, False),
@@ -192,3 +192,13 @@ def test_a_run_that_diverged_at_once_has_no_accuracy(curves, store):
     assert plot.data.query("variant == 'top-5'")["median"].isna().all()
     assert table.data.loc["top-5", ["best_valid_acc", "last_valid_acc"]].isna().all()
     assert curves["learnt_nothing"](frame[frame["diverged"]]) == "Every run diverged."
+
+
+def test_what_the_interval_does_not_show_is_said():
+    def judged(a, b):
+        effects = analysis.ratio(pd.Series(a), pd.Series(b), cap=61)
+        return analysis.Claim("id", "", "", "below", 1.5, lambda _: effects).judge("id", [], "")
+
+    assert "Left out: 2 seeds" in judged([9, 8, 7, 6, 5], [9, 9, 9])["reason"]
+    assert "For 3 seeds a run ended too soon" in judged([61] * 3, [45, 48, 50])["reason"]
+    assert judged([math.inf] * 3, [61] * 3)["finding"] == "not tested"

@@ -24,7 +24,7 @@ from papercore.runs import Store
 
 RECIPES = ROOT / "examples/recipes.py"
 IDEAS = """
-import collections, random
+import collections, itertools, random
 import numpy as np
 import torch
 from schedulefree import AdamWScheduleFree
@@ -55,14 +55,35 @@ def with_its_own_decay(model, lr, steps):
     optimizer.register_step_post_hook(shrink)
     return optimizer
 
-def like_a_class(params, lr):
+class Average:
+    def __init__(self, weight):
+        self.value, self.dtype = weight.detach().clone(), weight.dtype
+
+class Switch(torch.optim.Adam):
+    count, later = 0, None
+    def step(self):
+        self.count += 1
+        if self.count == 2:
+            self.later = torch.optim.SGD(self.param_groups[0]["params"], 0.01, momentum=0.9)
+            self.averages = [Average(weight) for weight in self.param_groups[0]["params"]]
+        (self.later or super()).step()
+
+class Counted(torch.optim.SGD):
+    def __init__(self, params, lr):
+        super().__init__(params, lr)
+        self.clock = itertools.count()
+
+def a_tenth_to_warm_up(step, steps):
+    return min(1, (step + 1) / (steps // 10))
+
+def like_a_class(params, lr, warmup_steps=3):
     return torch.optim.SGD(params, lr)
 
 class Forgetful(torch.optim.SGD):
     calls = 0
     def step(self):
         Forgetful.calls += 1
-        self.param_groups[0]["lr"] = 1 / Forgetful.calls
+        self.param_groups[0]["lr"] = 1 / (1 + Forgetful.calls // 50)
         super().step()
 """
 
@@ -101,6 +122,7 @@ def test_it_trains_and_resumes_with_the_unbroken_numbers(store, tmp_path, make, 
     ("changes", "carries_on"),
     [
         ({"optimizer": "ideas.py:Wrapper"}, True),
+        ({"optimizer": "ideas.py:Switch"}, True),
         ({"optimizer": "ideas.py:with_its_own_decay"}, False),
         ({"schedule": "cosine"}, False),
         ({"warmup_steps": 4}, True),
@@ -130,6 +152,7 @@ def test_a_state_of_the_first_release_is_used_only_if_it_is_all(store, tmp_path,
     ("changes", "message"),
     [
         ({"optimizer": "ideas.py:Forgetful"}, "class Forgetful.*would not resume"),
+        ({"optimizer": "ideas.py:Counted"}, "class Counted.*would not resume"),
         ({"optimizer": "muon", "optimizer_args": {"momentun": 1}}, "`optimizer_args`.*momentun"),
         ({"optimizer": "adamw", "optimizer_args": {"betas": [2, 2]}}, "`optimizer_args`.*beta"),
     ],
@@ -137,6 +160,12 @@ def test_a_state_of_the_first_release_is_used_only_if_it_is_all(store, tmp_path,
 def test_what_cannot_work_is_refused_before_training(changes, message):
     with pytest.raises(UserError, match=message):
         tiny(**changes).check()
+
+
+def test_a_schedule_is_tried_with_the_runs_own_length():
+    tiny(schedule="ideas.py:a_tenth_to_warm_up", epochs=4).check()
+    with pytest.raises(UserError, match="ZeroDivisionError"):
+        tiny(schedule="ideas.py:a_tenth_to_warm_up", epochs=3).check()
 
 
 def test_the_cosine_schedule_is_pytorchs_after_a_linear_ramp():

@@ -1,9 +1,12 @@
 """A study of one's own, helper modules, comparing variants, and a blank project."""
 
 import json
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
+import nbformat
 import pandas as pd
 import pytest
 import torch
@@ -22,8 +25,10 @@ from scipy import stats
 
 from papercore import UserError, load_model, load_runs
 from papercore.analysis.comparison import comparison
+from papercore.pipeline.project import init
 from papercore.registry import make_config, read_configs
 from papercore.runs import RunConfig, Store
+from papercore.runs.execute import execute
 from papercore.runs.queue import train_missing
 
 GPT = {"study": "study.py:GPTConfig", "width": 8, "depth": 1, "context": 8, "steps": 30}
@@ -77,6 +82,68 @@ def test_a_study_that_lacks_a_part_is_refused(study, old, new, message):
     study.write_text(study.read_text().replace(old, new))
     with pytest.raises(UserError, match=message):
         make_config(GPT)
+
+
+SMALL = """
+from pathlib import Path
+import numpy as np
+import papercore
+
+class Fit(papercore.RunConfig):
+    file_keys = ("data",)
+    data: Path = Path("small.py")
+    kind: str = "plain"
+    clip: float | None = 1.0
+    seed: int = 0
+
+def train(config, run):
+    best = {"loss": np.float64(1) if config.kind == "numpy" else 1.0}
+    for _ in range(2 if config.kind == "twice" else 1):
+        for step in run.steps(2, best=best):
+            run.log(step=step, train_loss=config.clip or 9, valid_loss=None)
+"""
+
+
+def test_none_and_paths_are_settings_and_what_cannot_resume_is_refused(store, study, tmp_path):
+    (tmp_path / "small.py").write_text(SMALL)
+    unclipped = make_config({"study": "small.py:Fit", "clip": None})
+    assert (
+        make_config(unclipped.record).id
+        == unclipped.id
+        != make_config({"study": "small.py:Fit"}).id
+    )
+    trained(store, unclipped)
+    assert load_runs(store.outputs).train_loss.tolist() == [9, 9]
+    for kind, message in {
+        "twice": "line 16.*called twice",
+        "numpy": "could not be resumed",
+    }.items():
+        config = unclipped.model_copy(update={"kind": kind})
+        assert re.search(message, execute(config, store.folder(config))[1])
+    (tmp_path / "small.py").write_text(SMALL.replace("kind: str", "parent: str"))
+    with pytest.raises(UserError, match="`parent` has a meaning"):
+        make_config({"study": "small.py:Fit"})
+
+
+@pytest.mark.slow
+def test_a_study_in_a_cell_runs_with_a_helper_beside_the_notebook(store, tmp_path, monkeypatch):
+    init(tmp_path / "mine", blank=True)
+    monkeypatch.chdir(tmp_path / "mine")
+    Path("notebooks/helper.py").write_text("def loss(width):\n    return 1 / width")
+    notebook = nbformat.read("notebooks/01_width.ipynb", 4)
+    source = """import papercore
+from helper import loss
+class Fit(papercore.RunConfig):
+    width: int = 1
+    steps: int = 1
+    lr: float = 1
+    seed: int = 0
+def train(config, run):
+    run.log(step=1, valid_loss=loss(config.width) + config.seed / 1000)"""
+    notebook.cells[2].source = notebook.cells[2].source.replace('"study.py:GPTConfig"', "Fit")
+    notebook.cells.insert(2, nbformat.v4.new_code_cell(source, metadata={"tags": ["idea"]}))
+    nbformat.write(notebook, "notebooks/01_width.ipynb")
+    assert re.search(r"holds +own-width-64-vs-width-16 +3\.8", papercore("run", "--jobs=1").stdout)
 
 
 def test_an_edited_helper_trains_again_and_travels_with_the_run(store, tmp_path, monkeypatch):
@@ -147,6 +214,10 @@ def test_any_variant_is_judged_against_any_other():
     assert found["interval"] == pytest.approx(torch.tensor(expected).exp().tolist())
     claim, rows = comparison(frame, "mine", "other", metric="loss", reaches=2, margin=1.1)
     assert [e["text"] for e in claim.judge("", rows, "")["per_seed"]] == ["2", "≥ 1.5", "≥ 3"]
+    for name, higher in {"val_accuracy": None, "wins": True}.items():
+        how = {"metric": name, "higher": higher, "margin": 1.1}
+        claim, rows = comparison(frame.rename(columns={"loss": name}), "other", "mine", **how)
+        assert claim.judge("", rows, "")["estimate"] == found["estimate"]
     with pytest.raises(UserError, match="did you mean `other`"):
         comparison(frame, "mine", "othr", metric="loss", margin=1.1)
     twice = pd.concat([frame.assign(lr=1), frame.assign(lr=2, run=frame.run + "b")])

@@ -1,6 +1,6 @@
 # All five ablations on the half-size Even Pairs.
 #   papercore run 03 --profile evidence --reuse-export
-# Up to 400 runs for the ablations, about a core-hour.
+# Up to 400 runs for the ablations, about a core-hour. The controls are those that `laptop` ships.
 base: paper
 profile: evidence
 device: auto
@@ -10,3 +10,19 @@ rates: [0.2, 0.3, 0.45, 0.68]
 adam_rates: [0.0001, 0.0003, 0.001, 0.003]
 by_task:
   - {task: even_pairs, d_model: 32, d_mlp: 32, n_layers: 3, dropout: 0.0, lr: 0.3, epochs: 45, n_train: 1000, n_valid: 500, seq_len: 15}
+tried:
+  full: {lr: [0.1, 0.2, 0.3, 0.5, 1.0]}
+  top-5: {lr: [0.1, 0.2, 0.3, 0.5, 1.0]}
+  random-5: {lr: [0.1, 0.2, 0.3, 0.5, 1.0]}
+  bottom-5: {lr: [0.1, 0.2, 0.3, 0.5, 1.0]}
+  sharper: {lr: [0.1, 0.2, 0.3, 0.5], inv_temp: [2, 3, 5, 8]}
+  full with adam: {lr: [0.0003, 0.001, 0.003, 0.01]}
+  top-5 with adam: {lr: [0.0003, 0.001, 0.003, 0.01]}
+chosen:  # the fastest of `tried` on seed 11
+  full: {lr: 0.5}
+  top-5: {lr: 0.3}
+  random-5: {lr: 1.0}
+  bottom-5: {lr: 0.1}
+  sharper: {lr: 0.2, inv_temp: 8}
+  full with adam: {lr: 0.003}
+  top-5 with adam: {lr: 0.003}

@@ -48,3 +48,4 @@ stages:
     epochs: 100
     eval_interval: 2
     methods: [sgd+m, adam+m, sign_descent+m]
+variants: [{optimizer: muon, rates: [0.001, 0.0032, 0.01, 0.032, 0.1]}]

@@ -25,5 +25,6 @@ max_len: 128
 max_steps: 2500
 max_tokens: 768
 warmup_steps: 200
+eval_interval: 50
 max_decode: 64
 curve_widths: [12, 24]

@@ -2,12 +2,12 @@
 
 import html
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from papercore.analysis.findings import MIN_SEEDS, Rule
+from papercore.analysis.findings import MIN_SEEDS, NOT_TESTED, Rule
 from papercore.analysis.statistics import Bounds, median, median_interval, span
 from papercore.data.files import finite
 from papercore.runs.progress import counted
@@ -71,12 +71,16 @@ class Claim:
         """An entry of claims.json. `results` is `None` where the runs do not cover the claim."""
         from papercore.analysis.effects import by_seed as as_bounds  # planning needs no pandas
 
-        by_seed = {} if results is None else as_bounds(self.measure(results))
+        measured = {} if results is None else self.measure(results)
+        by_seed = as_bounds(measured)
         if "seed" in getattr(results, "columns", ()):  # in the runs' order, which pandas has sorted
             order = list(results["seed"].unique())
             by_seed = {seed: by_seed[seed] for seed in map(int, order) if seed in by_seed} | by_seed
         effects = list(by_seed.values())
         rule = Rule(self.holds_if, self.margin, self.no_effect)
+        found = rule.assess([effect.point for effect in effects], self._obstacle(results, effects))
+        if found["finding"] != NOT_TESTED:
+            found["reason"] = " ".join([found["reason"], *self._gaps(measured, effects)]).strip()
         many = len(effects) >= INTERVAL_FROM_SEEDS
         judged_on = "over the median's 95% interval" if many else "for every seed"
         return {
@@ -94,7 +98,7 @@ class Claim:
             "scale": f"{profile} · {self.scale(results)}"
             if self.scale and results is not None
             else profile,
-            **rule.assess([effect.point for effect in effects], self._obstacle(results, effects)),
+            **found,
             "capped": any(e.low != e.high and not math.isnan(e.point) for e in effects),
             "headline": "/" not in id,
             "ours": self.ours,
@@ -103,11 +107,23 @@ class Claim:
             **asdict(rule),
         }
 
+    def _gaps(self, measured: Any, effects: Sequence[Bounds]) -> Iterator[str]:
+        """What the interval does not show."""
+        if unpaired := getattr(measured, "attrs", {}).get("unpaired"):
+            yield f"Left out: {counted(unpaired, 'seed')} with only one side."
+        if bounds := sum(e.low < self.margin < e.high and not math.isnan(e.point) for e in effects):
+            yield f"For {counted(bounds, 'seed')} a run ended too soon to tell the margin's side."
+
     def _obstacle(self, results: Any, effects: Sequence[Bounds]) -> str:
         if results is None:
             return "Runs that it needs are missing, or are not in this profile."
         failed = [reason for gate in self.gates if (reason := gate(results))]
-        if not failed and effects and all(str(e) == "unknown" and e.point == 1 for e in effects):
+        if (
+            not failed
+            and effects
+            and all(str(e) == "unknown" for e in effects)
+            and any(not math.isnan(e.point) for e in effects)
+        ):
             return "No run on either side reached the goal."
         return " ".join(failed)
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from papercore.analysis.claims import Claim
 from papercore.analysis.effects import median_in_words, ratio
-from papercore.analysis.frames import SCORES
 from papercore.errors import UserError, suggest
+
+SCORE = re.compile(r"(^|_)(acc|accuracy|f1|exact_match|bleu|auc|reward)($|_)", re.IGNORECASE)
 
 
 def comparison(
@@ -21,6 +22,7 @@ def comparison(
     metric: str,
     margin: float,
     reaches: float | None = None,
+    higher: bool | None = None,
     gates: Sequence[Callable[[Any], str | None]] = (),
     id: str | None = None,
     **filters: Any,
@@ -29,7 +31,7 @@ def comparison(
 
     `a` and `b` are labels from the column `variant`, or dicts of columns and their values. The
     effect is the ratio of the last values of `metric`; or of the epochs until it `reaches` a
-    value. A higher accuracy, F1 or BLEU is better, and of anything else a lower value.
+    value. `higher` says whether more is better; by default only of an accuracy or other score.
     """
     if margin <= 1:
         raise UserError(f"`margin` is {margin}; it is a ratio, so make it more than 1")
@@ -39,7 +41,8 @@ def comparison(
     if ours == theirs:
         raise UserError(f"both sides are {ours}; name two variants")
     rows = pd.concat([first, second], ignore_index=True)
-    clock, rises = "epoch" if "epoch" in rows else "step", metric.endswith(SCORES)
+    clock = "epoch" if "epoch" in rows else "step"
+    rises = bool(SCORE.search(metric)) if higher is None else higher
     if reaches is not None:
         _require_column(frame, clock)
 
@@ -69,7 +72,8 @@ def comparison(
         table, cap = by_seed(rows)
         medians = ", ".join(f"{median_in_words(table[name], cap)} for {name}" for name in table)
         reached = f" {(table < cap).sum().sum()} of {table.count().sum()} runs got there."
-        return f"The medians are {medians}.{reached if reaches is not None else ''}"
+        better = f"{'Higher' if rises else 'Lower'} {metric} counts as better."
+        return f"{better} The medians are {medians}.{reached if reaches is not None else ''}"
 
     what = f"The last {metric}" if reaches is None else f"{clock.title()}s to {metric} {reaches:g}"
     name = "/".join([f"own-{ours}-vs-{theirs}", *map(str, filters.values())])

@@ -27,10 +27,13 @@ def ratio(a: "pd.Series[Any]", b: "pd.Series[Any]", cap: float = math.inf) -> pd
     >>> ratio(pd.Series([30, 61]), pd.Series([10, 10]), cap=61).to_numpy().tolist()
     [[3.0, 3.0, 3.0], [6.1, 6.1, inf]]
     """
+    unpaired = a.dropna().index.symmetric_difference(b.dropna().index)
     above, below = capped(a, cap).align(capped(b, cap), join="inner", axis=0)
     low, high = above["low"] / below["high"], above["high"] / below["low"]
     effect = above["effect"] / below["effect"]
-    return pd.DataFrame({"effect": effect, "low": low.fillna(0), "high": high.fillna(np.inf)})
+    table = pd.DataFrame({"effect": effect, "low": low.fillna(0), "high": high.fillna(np.inf)})
+    table.attrs.update({"unpaired": len(unpaired)} if len(unpaired) else {})
+    return table
 
 
 def median_in_words(effects: Any, cap: float = math.inf) -> str:

@@ -141,8 +141,10 @@ def value_ticks(axis: "Axis") -> None:
 
     low, high = axis.get_view_interval()
     axis.set_minor_locator(NullLocator())
-    if axis.get_scale() == "linear" or high < 10 * low:
+    if axis.get_scale() == "linear" or high < 4 * low:
         axis.set_major_locator(MaxNLocator(5, min_n_ticks=3, steps=[1, 2, 5, 10]))
+    elif high < 10 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
     elif high < 1000 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     else:

@@ -161,7 +161,7 @@ def probe_batch(batch: Batch) -> probes.ProbeBatch:
 def check(config: TranslationConfig) -> None:
     """The user's code on the real model, with a small vocabulary."""
     model = build_model(config, vocab_size=50)
-    rehearse(config, model, functools.partial(build_optimizer, config))
+    rehearse(config, model, functools.partial(build_optimizer, config), config.max_steps)
     tokens = torch.arange(10, 16).view(2, 3)
     batch = Batch(tokens, tokens, torch.arange(6), tokens.flatten())
     probes.measure(config, model, lambda: probe_batch(batch), ["train_smoothed_loss"])

@@ -108,6 +108,9 @@ def _execute(plan: Plan, force: bool, abort: threading.Event) -> str | None:
         NO_TRAIN: WITH_EXPORT if isinstance(session.store, StoreWithExport) else "1",
         "PAPERCORE_OUTPUTS": str(session.store.outputs),
     }
+    # As in JupyterLab, a cell can import the modules that lie beside its notebook.
+    path = [os.environ.get("PYTHONPATH"), str(plan.notebook.path.parent)]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     command = [sys.executable, "-P", "-m", "papercore.pipeline.kernel", plan.notebook.path, target]
     say(f"Executing {name}.")
     with (
@@ -144,13 +147,11 @@ def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
             *(f"  {m}" for m in missing[:MAX_LISTED]),
         ]
         lines += [f"  and {len(missing) - MAX_LISTED:,} more"] if len(missing) > MAX_LISTED else []
-    folders: dict[Path, set[str]] = {}
+    folders: dict[Path, list[Plan]] = {}
     for plan in plans:
-        folders.setdefault(plan.session.folder, set()).update(plan.needs)
-    for folder, ids in folders.items():
-        notebooks = {plan.notebook.name for plan in plans if not plan.session.values["figures"]}
-        claims = Results(folder).claims()
-        for claim in (c for c in claims if c["id"] in ids or c.get("notebook") in notebooks):
+        folders.setdefault(plan.session.folder, []).append(plan)
+    for folder, own in folders.items():
+        for claim in (c for c in Results(folder).claims() if any(plan.makes(c) for plan in own)):
             estimate = claim["estimate_text"] and f"{claim['estimate_text']} ({remarks(claim)})"
             reason = (
                 f"{claim['reason']} ({claim['caveat']})" if claim.get("caveat") else claim["reason"]

@@ -2,6 +2,9 @@
 
 The notebook's file may be unsaved, and the kernel's globals keep names that were deleted from it.
 So the names come from the kernel's history, `In`, and their values from its globals.
+
+Between the `parameters` cell and the `plan` cell, any assignment to a setting counts. Further down
+is analysis, with variables of its own, so there only a literal or a cell's idea does.
 """
 
 import ast
@@ -9,14 +12,16 @@ import copy
 import functools
 import re
 import types
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from papercore.data import cells
+from papercore.errors import OTHER_NAMES
 
 INJECTED = "# Parameters\n"  # how papermill's cell starts
 USUAL = {"profile", "figures", "train", "jobs", "device", "outputs", "source"}
+_SCOPES = (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Given:
     values: dict[str, Any]  # `...` for those that are left to the profile
     in_cell: dict[str, Any]  # the parameters cell's names, with their values where it spells them
     injected: bool  # by papermill, or by `papercore run`
-    last_cell: int  # the number of the last cell that set a parameter
+    start: int  # the parameters cell's place in the history
 
     @staticmethod
     def read(namespace: Mapping[str, Any], known: Collection[str]) -> "Given":
@@ -32,15 +37,25 @@ class Given:
         history = [_Cell.parse(source) for source in namespace.get("In", [])]
         starts = [i for i, cell in enumerate(history) if cell.is_the_parameters_cell]
         start = starts[-1] if starts else -1
-        names = list(history[start].names) if starts else [n for n in known if n in namespace]
-        last, injected = start, False
-        for number, cell in list(enumerate(history))[start + 1 :]:
-            setting = cell.names if cell.only_assigns else cell.set_to_an_idea
-            if cell.injected or set(setting) & set(known):
-                names += [name for name in cell.names if cell.injected or name in known]
-                last, injected = number, injected or cell.injected
-        values = {name: _value(name, namespace, history[max(start, 0) :]) for name in names}
-        return Given(values, history[start].names if starts else {}, injected, last)
+        written: dict[str, str | None] = (
+            {} if starts else {n: None for n in known if n in namespace}
+        )
+        overwritten: set[str] = set()
+        planned = False
+        for number, cell in list(enumerate(history))[max(start, 0) :]:
+            planned = planned or cell.makes_a_session
+            own = cell.settings(known, planned, is_first=number == start)
+            written |= own
+            overwritten = (overwritten | cell.stored | cell.defined) - set(own)
+        values = {}
+        for name, expression in written.items():
+            value = namespace.get(name, ...)
+            # `attention` is also a module's name, and `train` that of a study's function.
+            if isinstance(value, types.ModuleType) or (expression and name in overwritten):
+                value = eval(expression, dict(namespace)) if expression else ...
+            values[name] = copy.deepcopy(value)
+        in_cell = history[start].literals if starts else {}
+        return Given(values, in_cell, any(cell.injected for cell in history[start + 1 :]), start)
 
     @property
     def released(self) -> bool:
@@ -49,54 +64,74 @@ class Given:
         return "source" in names and "train" not in names
 
 
-def _value(name: str, namespace: Mapping[str, Any], history: list["_Cell"]) -> Any:
-    """The parameter `attention` shares its name with a module, whose import overwrites it."""
-    value = namespace.get(name, ...)
-    if isinstance(value, types.ModuleType):
-        written = [cell.expressions[name] for cell in history if name in cell.expressions]
-        value = eval(written[-1], dict(namespace)) if written else ...
-    return copy.deepcopy(value)
-
-
 @dataclass(frozen=True)
 class _Cell:
-    names: dict[str, Any]
+    expressions: dict[str, str | None]  # by the name assigned; `None` where several are at once
+    literals: dict[str, Any]  # the same names, with `...` for what is not a literal
+    stored: set[str]  # these, and such names as a loop's
+    defined: set[str]  # its functions and classes
+    annotated: set[str]
     injected: bool
-    only_assigns: bool
-    expressions: dict[str, str]  # by the name that each is assigned to
-    set_to_an_idea: list[str]  # the names whose value holds something that this cell defines
+    makes_a_session: bool
+    is_plain: bool  # it only assigns, imports and displays
 
     @property
     def is_the_parameters_cell(self) -> bool:
-        return not self.injected and len(USUAL & set(self.names)) >= 3
+        usual = "profile" in self.annotated or len(USUAL & set(self.expressions)) >= 3
+        return usual and not self.injected
+
+    def settings(
+        self, known: Collection[str], planned: bool, is_first: bool
+    ) -> dict[str, str | None]:
+        """Those of its assignments that set a parameter, or are meant to."""
+        if is_first or self.injected:
+            return self.expressions
+        own = {n: e for n, e in self.expressions.items() if n in known or n in OTHER_NAMES}
+        names_an_idea = any(self.defined & set(re.findall(r"\w+", e or "")) for e in own.values())
+        if names_an_idea or not planned:
+            return own
+        is_literal = {name for name, value in self.literals.items() if value is not ...}
+        return {n: e for n, e in own.items() if self.is_plain and n in is_literal and n in known}
 
     @staticmethod
     @functools.lru_cache(maxsize=4096)
     def parse(source: str) -> "_Cell":
         try:
-            lines = ast.parse(source).body
+            tree = ast.parse(source)
         except SyntaxError:
-            lines = []
-        assignments = [line for line in lines if isinstance(line, ast.Assign | ast.AnnAssign)]
+            tree = ast.Module([], [])
+        nodes = list(_outside_functions(tree))
         values = {
-            node.id: line.value
-            for line in assignments
+            name: line.value if isinstance(target, ast.Name) else None
+            for line in nodes
+            if isinstance(line, ast.Assign | ast.AnnAssign) and line.value
             for target in (line.targets if isinstance(line, ast.Assign) else [line.target])
-            for node in ast.walk(target)
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-            if line.value and not node.id.startswith("_")
+            for name in _stored(ast.walk(target))
+            if not name.startswith("_")
         }
-        expressions = {name: ast.unparse(value) for name, value in values.items()}
-        ideas = set(cells.definitions(source))
+        annotated = _stored(line.target for line in nodes if isinstance(line, ast.AnnAssign))
+        plain = ast.Assign | ast.AnnAssign | ast.Expr | ast.Import | ast.ImportFrom
         return _Cell(
-            names={name: _literal(value) for name, value in values.items()},
-            injected=source.startswith(INJECTED),
-            only_assigns=len(assignments) == len(lines),
-            expressions=expressions,
-            set_to_an_idea=[
-                n for n, e in expressions.items() if ideas & set(re.findall(r"\w+", e))
-            ],
+            expressions={name: value and ast.unparse(value) for name, value in values.items()},
+            literals={name: _literal(value) for name, value in values.items()},
+            stored=set(_stored(nodes)),
+            defined=set(cells.definitions(source)),
+            annotated=set(annotated),
+            injected=source.startswith(INJECTED) and not annotated,
+            makes_a_session="Session(" in source,
+            is_plain=all(isinstance(line, plain) for line in tree.body),
         )
+
+
+def _outside_functions(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, _SCOPES):
+            yield child
+            yield from _outside_functions(child)
+
+
+def _stored(nodes: Any) -> list[str]:
+    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
 
 
 def _literal(value: Any) -> Any:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from papercore.analysis.frames import frame_of
 from papercore.data.folders import project, resolve
+from papercore.data.own_code import is_own
 from papercore.data.settings import bare
 from papercore.errors import UserError, suggest
 from papercore.pipeline.report.results import Results
@@ -31,7 +32,7 @@ def load_runs(
     runs = [
         (stored_config(folder), folder)
         for folder, record in records.items()
-        if record.get("kind", "training") == kind
+        if kind == ("training" if is_own(record.get("study")) else record.get("kind", "training"))
     ]
     settings = [{"variant": config.label()} | config.columns() for config, _ in runs]
     known = dict.fromkeys(key for own in settings for key in own)

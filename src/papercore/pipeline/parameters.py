@@ -13,7 +13,7 @@ from papercore.pipeline.given import Given
 from papercore.pipeline.profiles import DEFAULT, find_profile, read_profile
 from papercore.runs.config import digest
 from papercore.runs.devices import parse_device
-from papercore.runs.parameters import StudyParameters
+from papercore.runs.parameters import RATE_KEYS, StudyParameters
 
 
 def _figure_id(name: object) -> str:
@@ -81,6 +81,10 @@ def resolve(notebook: str, given: Given, schema: type[StudyParameters], names: N
         for name, value in sorted(values.items())
         if name not in Common.model_fields and baseline[name] not in (value, ...)
     }
+    if "optimizer" in changed and not (given.released or "base" in given.values):
+        changed |= {
+            key: values[key] for key in RATE_KEYS if explicit.get(key)
+        }  # even the profile's
     own = {name: value for name, value in values.items() if name in schema.model_fields}
     history = {"changed": list(changed), "replaced": {name: baseline[name] for name in changed}}
     values = {name: value for name, value in values.items() if name in names.known}

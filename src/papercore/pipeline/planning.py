@@ -29,6 +29,13 @@ class Plan:
     def configs(self) -> list[RunConfig]:
         return runs_of(self.needs)
 
+    def makes(self, claim: dict[str, Any]) -> bool:
+        """Those of `session.compare` are in no plan, and are made whenever the notebook runs."""
+        is_whole = not self.session.values["figures"] or "-vs-" in claim["id"]
+        return claim["id"] in self.needs or (
+            is_whole and claim.get("notebook") == self.notebook.name
+        )
+
 
 def plan(notebook: Notebook, injected: dict[str, Any]) -> Plan:
     namespace = notebook.namespace(injected)

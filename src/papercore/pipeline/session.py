@@ -62,8 +62,8 @@ class Session:
         # What was spelt out gets its declared type, so "1e-3" becomes a number. Nothing is added.
         spelt = (key for key, value in given.values.items() if value is not ...)
         for key in (key for key in spelt if key in self.values):
-            is_a_module = isinstance(namespace.get(key), types.ModuleType)
-            if not (is_a_module or cells.is_from_a_cell(self.values[key])):
+            is_code = isinstance(namespace.get(key), types.ModuleType | types.FunctionType)
+            if not (is_code or cells.is_from_a_cell(self.values[key])):
                 namespace[key] = self.values[key]
         self._ideas = {name: cells.find(name) for name in cells.names_in(self.values)}
         self._namespace, self._given = namespace, given
@@ -75,6 +75,7 @@ class Session:
             self.read_export()
         self.needs: Needs = {}
         self._trained = False
+        self._mentioned: set[tuple[str, str]] = set()
         self._aliases = aliases or {}
         self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
         self._findings: dict[str, dict[str, Any]] = {}
@@ -140,6 +141,7 @@ class Session:
         Results(self.folder).begin(
             self._name,
             whole=not self.values["figures"],
+            ids=needs,
             parameters=origin.portable({k: v for k, v in self.values.items() if k not in local}),
             changed=origin.portable(self.changed),
             **origin.origin(self.store, configs),
@@ -196,8 +198,7 @@ class Session:
         """
         from papercore.analysis import drawing
 
-        self._require_trained()
-        if id not in self.needs:
+        if not self._is_selected(id):
             return
         missing, data = self.store.missing(self.needs[id]), self._input_of(make, id)
         if missing and not len(data):
@@ -217,8 +218,7 @@ class Session:
 
     def judge(self, id: str, claim: Claim) -> None:
         """Put the finding in claims.json, if this claim was selected."""
-        self._require_trained()
-        if id not in self.needs:
+        if not self._is_selected(id):
             return
         complete = self.needs[id] and not self.store.missing(self.needs[id])
         data = self._input_of(claim.measure, id) if complete else None
@@ -246,8 +246,8 @@ class Session:
     def compare(self, a: Any, b: Any, frame: "pd.DataFrame | None" = None, **how: Any) -> None:
         """Judge whether variant `a` is better than `b`, and add the finding to the results.
 
-        `how` has `metric`, `reaches`, `margin`, `gates` and `id`, and any column of the frame with
-        the value to keep: see `analysis.comparison`. `frame` is by default all training runs.
+        `how` has the arguments of `analysis.comparison`, such as `metric`, `reaches` and `margin`,
+        and any column with the value to keep. `frame` is by default all training runs.
         """
         from papercore.analysis.comparison import comparison
 
@@ -285,18 +285,31 @@ class Session:
         return {"settings": f"settings/{file_name(id)}.csv"}
 
     def _require_current(self) -> None:
+        """A changed parameters cell is an error. Any other cell may only share a setting's name."""
+        if self._given.released:
+            return
         now, before = Given.read(self._namespace, self.names.known), self._given
-        names = {**before.values, **now.values} if now.last_cell != before.last_cell else {}
-        for name in names:
+        for name in {**before.values, **now.values}:
             value, as_given = now.values.get(name, ...), before.values.get(name, ...)
-            if value != as_given and (as_given is ... or value != self.values.get(name)):
-                raise UserError(
-                    f"`{name}` has changed since the plan cell ran; run it, and the cells below"
-                )
+            same = [as_given] if as_given is ... else [as_given, self.values.get(name)]
+            if repr(value) in map(repr, same):
+                continue
+            changed = f"`{name}` has changed since the plan cell ran"
+            if now.start != before.start:
+                raise UserError(f"{changed}; run it, and the cells below")
+            if (name, repr(value)) not in self._mentioned:
+                self._mentioned.add((name, repr(value)))
+                say(f"{changed}. If it is meant as a setting, run that cell and those below.")
         for name in (name for name, file in self._ideas.items() if cells.find(name) != file):
             raise UserError(
                 f"`{name}` has changed since the plan cell ran; run it, and those below"
             )
+
+    def _is_selected(self, id: str) -> bool:
+        self._require_trained()
+        if not (id in self.needs or id in self._offered or self._given.released):
+            say(f"{id} has no runs. In the plan cell, list them as needs[{id!r}].")
+        return id in self.needs
 
     def _require_trained(self) -> None:
         self._require_current()

@@ -66,7 +66,7 @@ def summarise(points: Sequence[Point]) -> str:
         for plan in point.plans
         if any(key.rpartition(".")[2] in plan.session.values for key in keys)
         for claim in Results(plan.session.folder).claims()
-        if claim["id"] in plan.needs
+        if plan.makes(claim)
     ]
     if not any(row["per_seed"] for row in rows):
         return "These points judge no claim to tabulate; each one's figures are in its own folder."

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 BOOKKEEPING = ("format_version", "revision", "data_id", "code_id", "imported")  # in config.json
 OWN_RUNNER = "papercore.runs.own_study:train"
+OWN_COLUMNS = ("run", "variant", "status", "diverged", "seconds", "step", "epoch", "parent")
 _checked: set[str] = set()
 
 
@@ -66,11 +67,18 @@ class RunConfig(Settings):
         """By where its class is defined. Its files get full paths, since workers start anywhere."""
         if cls.runner != OWN_RUNNER or not isinstance(given, Mapping):
             return given
+        for name in set(cls.model_fields) & {*dir(RunConfig), *BOOKKEEPING, *OWN_COLUMNS}:
+            raise ValueError(f"`{name}` has a meaning in papercore; rename that setting")
         defaults = {key: cls.model_fields[key].default for key in cls.file_keys}
-        files = defaults | {key: given[key] for key in cls.file_keys if given.get(key)}
+        files = defaults | {key: given[key] for key in cls.file_keys if key in given}
         files = {k: str(locate_own(str(v))) for k, v in files.items() if isinstance(v, str | Path)}
         study = given["study"] if is_own(given.get("study")) else cells.name_of(cls)
         return {**given, **files, "study": study}
+
+    @classmethod
+    def without_none(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """In a user's own study, `None` is a value like any other."""
+        return dict(values) if cls.runner == OWN_RUNNER else super().without_none(values)
 
     @property
     def is_own_study(self) -> bool:
@@ -203,7 +211,7 @@ class RunConfig(Settings):
     @cached_property
     def record(self) -> dict[str, Any]:
         """The content of config.json."""
-        record = self.model_dump(mode="json", exclude_none=True) | self.located()
+        record = self.model_dump(mode="json", exclude_none=not self.is_own_study) | self.located()
         record |= {"format_version": FORMAT_VERSION, "revision": self.revision}
         code = {key: code.identity() for key, code in self.own_code.items()}
         return record | {"data_id": self.data_id()} | ({"code_id": code} if code else {})
@@ -217,7 +225,7 @@ class RunConfig(Settings):
             elif isinstance(value, list) and any(map(is_own, value)):
                 places[key] = [str(OwnCode.named(name) or name) for name in value]
         files = self.file_keys if self.is_own_study else ()
-        return places | {key: name for key in files if (name := getattr(self, key))}
+        return places | {key: str(name) for key in files if (name := getattr(self, key))}
 
     @cached_property
     def id(self) -> str:

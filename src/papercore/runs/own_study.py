@@ -1,6 +1,7 @@
 """The defaults for a user's own study, which is a config class and a function `train`."""
 
 import random
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,8 @@ from papercore.runs.run import Run, seed_draws
 def train(config: RunConfig, run: Run) -> None:
     """Call the user's `train`. Every step is seeded, so that resuming is exact, and the part
     called `model` is kept at the end as the checkpoint `last`."""
-    code, steps, given = config.own_code["study"], run.steps, dict[str, Any]()
+    code, given = config.own_code["study"], dict[str, Any]()
+    steps, save = run.steps, run.save
 
     def seed(*path: int) -> None:
         path = (getattr(config, "seed", 0), *path)
@@ -31,13 +33,28 @@ def train(config: RunConfig, run: Run) -> None:
         random.seed(str(path))
 
     def seeded_steps(total: int, **parts: Any) -> Iterator[int]:
-        given.update(parts)
+        if given:
+            problem = "`run.steps` is called twice; use one loop, and switch phases by its step"
+            raise code.fault(sys._getframe(1).f_lineno, problem)
+        given.update(parts, total=total)
         for step in steps(total, **parts):
             seed(1, step)
             yield step
         seed(2)
 
-    run.steps = seeded_steps  # type: ignore[method-assign]
+    def checked_save(step: int, parts: dict[str, Any]) -> None:
+        """The first time, so that a long run does not find out when it has to resume."""
+        save(step, parts)
+        run.save = save  # type: ignore[method-assign]
+        try:
+            run.folder.load("state")
+        except UserError:
+            raise UserError(
+                f"{code.file}: what `run.steps` was given could not be resumed; keep only "
+                "tensors and plain values in it, such as float(x) for a NumPy number"
+            ) from None
+
+    run.steps, run.save = seeded_steps, checked_save  # type: ignore[method-assign]
     seed(0)
     if hasattr(config, "train"):
         config.train(run)

@@ -30,7 +30,6 @@ class StudyParameters(Settings):
     study: ClassVar[str]  # also the folder of its figures
     recipe_keys: ClassVar[tuple[str, ...]] = ()  # the config keys that are parameters too
     unused: ClassVar[dict[str, str]] = {}  # names that mean nothing here, and what to set instead
-    rate_follows_optimizer: ClassVar[bool] = True
     usual_effect: ClassVar[dict[str, Any]] = {"metric": "train_loss", "margin": 1.1}  # to compare
 
     seeds: Seeds = Field(default=[0, 1, 2])
@@ -56,7 +55,7 @@ class StudyParameters(Settings):
             settings |= layer
         for layer in (changed, *last):
             before = settings.get("optimizer") or "sgd"
-            if self.rate_follows_optimizer and (layer.get("optimizer", before) or "sgd") != before:
+            if (layer.get("optimizer", before) or "sgd") != before:
                 settings |= {key: changed.get(key) for key in RATE_KEYS if key in recipe}
             settings |= layer
         return settings
@@ -84,7 +83,6 @@ class OwnParameters(StudyParameters):
     """For a user's own study: each key of its config, `seeds`, and `variants`."""
 
     config: ClassVar[type[RunConfig]]
-    rate_follows_optimizer: ClassVar[bool] = False
     unused: ClassVar[dict[str, str]] = {"seed": "seeds"}
 
     variants: Several[dict[str, Any]] = Field(default=[])  # each is a few of the config's keys
@@ -102,8 +100,9 @@ class OwnParameters(StudyParameters):
 
     def runs(self, **fixed: Any) -> list[RunConfig]:
         """A run for each variant and seed. `fixed` has the last word."""
+        recipe = self.model_dump(include=set(self.recipe_keys), exclude_none=True)
         return [
-            self.config.parse(self.layered([], [variant, fixed]) | {"seed": seed}, "`variants`")
+            self.config.parse(recipe | variant | fixed | {"seed": seed}, "`variants`")
             for seed in self.seeds
             for variant in self.variants or [{}]
         ]

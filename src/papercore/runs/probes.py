@@ -56,8 +56,10 @@ def measure(
 ) -> dict[str, float]:
     """Each probe gets its own copy, in evaluation mode, and its own random draws."""
     taken = {*RESERVED, *logged, *config.columns(), *(k for row in config.rows_due() for k in row)}
+    names = vars(config)["probes"] or []
+    taken |= set(names) & set(BUILT_IN)
     device, found = next(model.parameters()).device, dict[str, float]()
-    for number, name in enumerate(vars(config)["probes"] or []):
+    for number, name in enumerate(names):
         own = copy.deepcopy(model).eval()
         own.zero_grad()
         with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
@@ -76,11 +78,17 @@ def _checked(code: OwnCode, model: nn.Module, batch: ProbeBatch, taken: set[str]
     for name, value in result.items() if not problem else ():
         if not isinstance(name, str) or name in taken:
             problem = f"the name {name!r} is taken; choose another"
-        elif not hasattr(value, "__float__") or math.prod(getattr(value, "shape", ())) != 1:
-            problem = f"`{name}` is not one number; reduce it, as with .mean()"
+        elif name.startswith(tuple(taken & set(BUILT_IN))):
+            problem = f"the name {name!r} is taken by a built-in probe; choose another"
+        elif not isinstance(_as_number(value), int | float):
+            problem = f"`{name}` is not one number; reduce it to a real one, as with .mean()"
     if problem:
         raise code.fault(code.returning_line(model, batch), problem)
-    return {name: float(v.detach() if isinstance(v, Tensor) else v) for name, v in result.items()}
+    return {name: float(_as_number(value)) for name, value in result.items()}
+
+
+def _as_number(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") and math.prod(value.shape) == 1 else value
 
 
 def gradient_norm(model: nn.Module, batch: ProbeBatch) -> dict[str, float]:

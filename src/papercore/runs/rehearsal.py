@@ -9,17 +9,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from papercore.data.own_code import OwnCode
 from papercore.errors import UserError
 from papercore.runs.updater import Updater
 
 STEPS = 6
 
 
-def rehearse(config: Any, model: nn.Module, build: Callable[[nn.Module, int], Updater]) -> None:
-    """Refuse an optimiser that fails, or that gives other numbers after saving and resuming."""
-    code = config.own_code.get("optimizer")
+def rehearse(
+    config: Any, model: nn.Module, build: Callable[[nn.Module, int], Updater], steps: int
+) -> None:
+    """Refuse an optimiser that fails, or that would give other numbers after resuming.
+
+    `steps` is about the run's own number of updates, which a schedule may divide by.
+    """
+    code, steps = config.own_code.get("optimizer"), max(steps, STEPS)
     unbroken, resumed = copy.deepcopy(model), copy.deepcopy(model)
-    optimizer, file = build(unbroken, STEPS), io.BytesIO()
+    optimizer = build(unbroken, steps)
+    outside = _globals_of(code)
     try:
         with code.blamed() if code else contextlib.nullcontext():
             _update(unbroken, optimizer, range(STEPS // 2))
@@ -29,25 +36,38 @@ def rehearse(config: Any, model: nn.Module, build: Callable[[nn.Module, int], Up
         if not code:
             raise UserError(f"`optimizer_args` do not suit {config.optimizer}: {error}") from None
         raise code.fault(code.first_line(), f"its `step` fails: {error}") from None
-    if not code:
-        return
-    torch.save([unbroken.state_dict(), optimizer.state_dict()], file)
-    _update(unbroken, optimizer, range(STEPS // 2, STEPS))
-    weights, state = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-    try:
-        optimizer = build(resumed, STEPS)
-        resumed.load_state_dict(weights)
-        optimizer.load_state_dict(state)
-        _update(resumed, optimizer, range(STEPS // 2, STEPS))
-        torch.testing.assert_close(
-            resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0, equal_nan=True
-        )
-    except Exception:
+    if code and not (
+        _globals_of(code) == outside
+        and _resumes(unbroken, optimizer, resumed, build(resumed, steps))
+    ):
         raise code.fault(
             code.first_line(),
             "it would not resume with the same numbers; keep its state on the object, as tensors "
-            "and plain values, and draw random numbers with torch",
-        ) from None
+            "and plain values, and not in a global, a class attribute or an iterator",
+        )
+
+
+def _resumes(model: nn.Module, optimizer: Updater, again: nn.Module, fresh: Updater) -> bool:
+    try:
+        torch.save([model.state_dict(), optimizer.state_dict()], file := io.BytesIO())
+        weights, state = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+        again.load_state_dict(weights)
+        fresh.load_state_dict(state)
+        for pair in ((model, optimizer), (again, fresh)):
+            _update(*pair, range(STEPS // 2, STEPS))
+        exactly: dict[str, Any] = {"rtol": 0, "atol": 0, "equal_nan": True}
+        torch.testing.assert_close(again.state_dict(), model.state_dict(), **exactly)
+    except Exception:
+        return False
+    return True
+
+
+def _globals_of(code: OwnCode | None) -> str:
+    """The variables of the user's file and of its classes, which no run saves."""
+    module = vars(code.module()) if code else {}
+    own = (v for v in module.values() if getattr(v, "__module__", "") == module["__name__"])
+    scopes = [module, *(vars(kind) for kind in own if isinstance(kind, type))]
+    return repr([v for s in scopes for k, v in s.items() if not (k[:2] == "__" or callable(v))])
 
 
 def _update(model: nn.Module, optimizer: Updater, steps: range) -> None:

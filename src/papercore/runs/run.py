@@ -90,7 +90,8 @@ class Run:
 
     def log(self, **metrics: Any) -> None:
         """Add a line to the metrics and the log. A loss that is not finite ends the run."""
-        metrics = {k: v.item() if hasattr(v, "item") else v for k, v in metrics.items()}
+        given = {name: value for name, value in metrics.items() if value is not None}
+        metrics = {k: v.item() if hasattr(v, "item") else v for k, v in given.items()}
         lost = [k for k, v in metrics.items() if k.endswith("loss") and not math.isfinite(v)]
         self.record(**metrics, **({} if lost else self.probe(metrics)))
         self._say(self._lines[-1].rstrip())

@@ -6,7 +6,8 @@ So we walk the object, and later put each value back in place in a newly built o
 
 import random
 import types
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,16 @@ from torch import Tensor, nn
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, deque)}
 
 
+class UnknownStateError(Exception):
+    """Something cannot be saved, or cannot be built again."""
+
+
 def take(root: object, model: nn.Module) -> Any:
     """A tree of `(kind, content)`. The model's parts, and anything met before, are numbers."""
     met = {id(part): (number, part) for number, part in enumerate(_parts(model))}
 
     def walk(value: Any) -> tuple[str, Any]:
-        if value is None or type(value) in (bool, int, float, str):
+        if value is None or type(value) in (bool, int, float, str, torch.dtype, torch.device):
             return "plain", value
         if id(value) in met:
             return "met", met[id(value)][0]
@@ -35,15 +40,20 @@ def take(root: object, model: nn.Module) -> Any:
         if isinstance(value, random.Random):
             return "random", value.getstate()
         if isinstance(value, dict):
-            return "dict", [(walk(key), walk(item)) for key, item in value.items()]
+            items = [(walk(key), walk(item)) for key, item in value.items()]
+            return "defaultdict" if isinstance(value, defaultdict) else "dict", items
         if kind := next((k for k, made in _SEQUENCES.items() if isinstance(value, made)), None):
             return kind, [walk(item) for item in value]
-        return "object", {name: walk(item) for name, item in _inside(value).items()}
+        if isinstance(value, Iterator):
+            raise UnknownStateError
+        inside = {name: walk(item) for name, item in _inside(value).items()}
+        return "object", (type(value).__name__, inside)
 
     return walk(root)
 
 
-def restore(root: object, tree: Any, model: nn.Module) -> None:
+def restore(root: object, tree: Any, model: nn.Module, classes: Mapping[str, type]) -> None:
+    """An object that `root` does not have yet is made, without its `__init__`, from `classes`."""
     met: list[Any] = _parts(model)
     device = next(model.parameters()).device
 
@@ -51,6 +61,10 @@ def restore(root: object, tree: Any, model: nn.Module) -> None:
         kind, saved = node
         if kind in ("plain", "met"):
             return saved if kind == "plain" else met[saved]
+        if kind == "object" and type(now).__name__ != saved[0]:
+            if saved[0] not in classes:
+                raise UnknownStateError
+            now = object.__new__(classes[saved[0]])
         place = len(met)
         met.append(now)
         met[place] = value = fill(now, kind, saved)
@@ -65,9 +79,10 @@ def restore(root: object, tree: Any, model: nn.Module) -> None:
         if kind == "array":
             return np.array(*saved)[()]
         if kind in ("generator", "random"):
+            now = now or (torch.Generator() if kind == "generator" else random.Random())
             (now.set_state if kind == "generator" else now.setstate)(saved)
-        elif kind == "dict":
-            now = now if isinstance(now, dict) else {}
+        elif kind.endswith("dict"):
+            now = now if isinstance(now, dict) else {} if kind == "dict" else defaultdict(dict)
             in_order = iter(now.values() if len(now) == len(saved) else ())  # a hook's key varies
             items = {}
             for name, item in saved:
@@ -85,7 +100,7 @@ def restore(root: object, tree: Any, model: nn.Module) -> None:
             (now.update if isinstance(now, set) else now.extend)(entries)
         else:
             inside = _inside(now)
-            for name, item in saved.items():
+            for name, item in saved[1].items():
                 _put(now, name, walk(inside.get(name), item))
         return now
 
@@ -103,7 +118,10 @@ def _inside(value: Any) -> dict[str, Any]:
     if isinstance(value, np.random.Generator):
         return {"state": value.bit_generator.state}
     code = type | types.ModuleType | types.MethodType
-    return {} if isinstance(value, code) else dict(getattr(value, "__dict__", {}))
+    if isinstance(value, code):
+        return {}
+    slots = (name for name in getattr(value, "__slots__", ()) if hasattr(value, name))
+    return {name: getattr(value, name) for name in slots} | dict(getattr(value, "__dict__", {}))
 
 
 def _put(owner: Any, name: str, value: Any) -> None:
@@ -112,4 +130,4 @@ def _put(owner: Any, name: str, value: Any) -> None:
     elif isinstance(owner, np.random.Generator):
         owner.bit_generator.state = value
     else:
-        vars(owner)[name] = value
+        object.__setattr__(owner, name, value)

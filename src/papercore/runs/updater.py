@@ -80,14 +80,26 @@ class Updater:
         return {"whole": whole, "training": self._training, "length": self._length}
 
     def can_load(self, saved: dict[str, Any]) -> bool:
-        """The first release saved only `state_dict`, which may not be all that matters."""
-        usual = vars(torch.optim.SGD([torch.zeros(1)]))
-        complete = "whole" in saved or set(vars(self.optimizer)) <= set(usual) or not self._whole
-        return complete and saved.get("length") == self._length
+        if saved.get("length") != self._length:
+            return False
+        if "whole" not in saved:  # the first release saved `state_dict`, which may not be all
+            usual = vars(torch.optim.SGD([torch.zeros(1)]))
+            return not self._whole or set(vars(self.optimizer)) <= set(usual)
+        try:  # it may have gained an object that we cannot build again
+            model = copy.deepcopy(self._model)
+            snapshots.restore(self._build(model), saved["whole"], model, self._classes())
+        except snapshots.UnknownStateError:
+            return False
+        return True
+
+    def _classes(self) -> dict[str, type]:
+        """Those that a saved state may name: PyTorch's optimisers, and the user's file's."""
+        names = vars(torch.optim) | (vars(self._code.module()) if self._code else {})
+        return {kind.__name__: kind for kind in names.values() if isinstance(kind, type)}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         if "whole" in saved:
-            snapshots.restore(self.optimizer, saved["whole"], self._model)
+            snapshots.restore(self.optimizer, saved["whole"], self._model, self._classes())
             self._training = saved["training"]
         else:
             self.optimizer.load_state_dict(saved)
@@ -153,8 +165,10 @@ def _is_factory(code: OwnCode | None) -> bool:
     made = code.load() if code else None
     if not inspect.isfunction(made):
         return False
-    names = list(inspect.signature(made).parameters)
-    return names[:1] == ["model"] or (len(names) > 2 and "step" in names[2])
+    given = inspect.signature(made).parameters
+    required = [name for name, each in given.items() if each.default is each.empty]
+    takes_three = len(required) == 3 and required[0] != "params" and required[2] != "momentum"
+    return list(given)[:1] == ["model"] or (takes_three and "*" not in str(given[required[2]]))
 
 
 def _build_own(

@@ -51,7 +51,8 @@ def check(config: AttentionConfig) -> None:
     tokens, labels = model.pad(symbols), torch.zeros(3, dtype=torch.long)
     if config.attention:
         probe_batch(config, tokens, labels).loss(model)
-    rehearse(config, model, functools.partial(build_optimizer, config))
+    steps = config.epochs * math.ceil(config.examples / config.batch_size)
+    rehearse(config, model, functools.partial(build_optimizer, config), steps)
     probes.measure(config, model, lambda: probe_batch(config, tokens, labels))
 
 

@@ -1,6 +1,8 @@
 """One figure of all findings: a row for each claim, with its seeds, interval and margin."""
 
+import itertools
 import math
+import string
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,8 +36,11 @@ def figure(claims: Sequence[Claim]) -> Plot:
     height = ROW_INCHES * len(claims) + 0.55 * len(groups) + 0.5
     drawn = Figure(figsize=(8.4, height), layout="constrained")
     panels = drawn.subplots(len(groups), squeeze=False, height_ratios=[len(g) for g in groups])
+    doubts = dict.fromkeys(doubt for claim in claims for doubt in _doubts(claim))
+    letters = dict(zip(doubts, itertools.cycle(string.ascii_lowercase), strict=False))
     for axes, group in zip(panels[:, 0], groups, strict=True):
         _panel(axes, group)
+        _label_rows(axes, group, letters)
     key = {
         "a seed": Line2D([], [], color="black", alpha=0.45, marker="o", ms=3, ls=""),
         "estimate and 95% interval": Line2D([], [], color="black", marker="D", ms=4),
@@ -44,7 +49,8 @@ def figure(claims: Sequence[Claim]) -> Plot:
         "no effect": Line2D([], [], color=style.GREY, ls=":"),
     }
     drawn.legend(key.values(), key, loc="outside upper center", ncols=5, handlelength=1.6)
-    marks = "bold is each claim's main case, and * our own question; ► an interval that goes on"
+    notes = (f"{letter}: {doubt}" for doubt, letter in letters.items())
+    marks = " · ".join(["bold is each claim's main case, and * our own question", *notes])
     return Plot(drawn, numbers(claims), marks)
 
 
@@ -97,17 +103,20 @@ def _panel(axes: Axes, claims: Sequence[Claim]) -> None:
     axes.set_xlabel("Effect, as a ratio" if is_ratio else "Effect, as a difference or a share")
     axes.grid(False)
     style.value_ticks(axes.xaxis)
-    _label_rows(axes, claims)
 
 
-def _label_rows(axes: Axes, claims: Sequence[Claim]) -> None:
+def _doubts(claim: Claim) -> list[str]:
+    flags = {"provisional": "provisional", "capped": "capped: some dots are only bounds"}
+    caveats = filter(None, claim.get("caveat", "").split("; "))
+    return [*(words for flag, words in flags.items() if claim.get(flag)), *caveats]
+
+
+def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str]) -> None:
     names = [claim["id"] + " *" * bool(claim.get("ours")) for claim in claims]
     axes.set_yticks(range(len(claims)), names, parse_math=False)
+    marks = ["".join(letters[doubt] for doubt in _doubts(claim)) for claim in claims]
     words = [f"{c['finding']}, {counted(len(c['seeds']), 'seed')}" for c in claims]
-    words = [
-        w + f"\n({c['caveat']})" if c.get("caveat") else w
-        for w, c in zip(words, claims, strict=True)
-    ]
+    words = [f"{word} ({mark})" if mark else word for word, mark in zip(words, marks, strict=True)]
     right = axes.secondary_yaxis("right")
     right.set_yticks(range(len(claims)), words)
     right.spines[:].set_visible(False)

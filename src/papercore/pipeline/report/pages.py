@@ -11,6 +11,7 @@ import nbformat
 from latex2mathml.converter import convert
 
 from papercore.analysis.claims import remarks
+from papercore.analysis.findings import NOT_TESTED
 from papercore.data.files import read_json, write_text
 from papercore.pipeline.project import own_title
 from papercore.pipeline.report.numbers import as_latex
@@ -139,8 +140,8 @@ def _save_overview(folder: Path, claims: list[dict[str, Any]]) -> None:
         | {"finding": c["finding"], "estimate": c["estimate_text"], "caveat": c.get("caveat", "")}
         for c in claims
     )
-    caveats = ["caveat"] if table["caveat"].any() else []
-    for_readers = table[["claim", "finding", "estimate", "seeds", *caveats]]
+    for_readers = table[["claim", "finding", "estimate"]].assign(remarks=list(map(remarks, claims)))
+    for_readers.loc[table["finding"] == NOT_TESTED, "estimate"] = ""
     Table(for_readers, headers={"estimate": "Estimate [95% interval]"}).save(made[0], folder.name)
     save_csv(made[1], table)
     plot = overview.figure(claims)

@@ -25,18 +25,28 @@ ORIGIN = ("data", "code", "hardware")
 class Results:
     folder: Path
 
-    def begin(self, notebook: str, whole: bool, **sections: Mapping[str, Any]) -> None:
-        """Note where a notebook's runs come from. Its earlier figures and claims stay only beside
-        a part of it, and only if no file that they were made from has changed."""
+    def begin(
+        self, notebook: str, whole: bool, ids: Container[str] = (), **sections: Mapping[str, Any]
+    ) -> None:
+        """Note where a notebook's runs come from. Its earlier figures and claims stay only if no
+        file that they were made from has changed: beside a part of it, or else those among `ids`,
+        until they are made again from the same parameters."""
         known = self.notebooks().get(notebook)
         if known and not whole and not _files_changed(known, sections):
             for name in ORIGIN:
                 both = ((key, {*known[name].get(key, []), *v}) for key, v in sections[name].items())
                 sections[name] = {key: sorted(values) for key, values in both}
         elif known:
-            self.record([], dropping=known["claims"])
+            same = known["parameters"] == sections["parameters"]
+            ids = ids if same and not _files_changed(known, sections) else ()
+            kept = {
+                s: {k: v for k, v in known[s].items() if k in ids} for s in ("figures", "claims")
+            }
+            self.record([], dropping=set(known["claims"]) - set(kept["claims"]))
             with self._lock():
-                write_json(self.folder / "about" / f"{notebook}.json", {s: {} for s in SECTIONS})
+                write_json(
+                    self.folder / "about" / f"{notebook}.json", {s: {} for s in SECTIONS} | kept
+                )
         self.note(notebook, **sections)
 
     def note(self, notebook: str, **sections: Mapping[str, Any]) -> None:
