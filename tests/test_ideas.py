@@ -10,7 +10,7 @@ import torch
 from helpers import ROOT, numbers, papercore, small_text, tiny, trained
 
 from papercore import UserError, load_model
-from papercore.attention import AttentionConfig, own_data
+from papercore.attention import AttentionConfig, Parameters, own_data
 from papercore.pipeline.planning import plan_notebooks
 from papercore.registry import read_configs
 from papercore.runs import Store
@@ -97,6 +97,12 @@ def test_a_mistake_points_at_the_users_line_before_any_run(store, idea, key, bod
     with pytest.raises(UserError, match=f"ideas.py.*{message}"):
         train_missing(store, [tiny(**{key: "ideas.py:mine"})], device="cpu")
     assert not store.folders()
+
+
+def test_an_attention_of_ones_own_has_no_part_in_the_papers_claims():
+    settings = Parameters(attention=[f"{EXAMPLES}/attention.py:sparsemax"], seeds=[0])
+    assert [run.label() for run in settings.against_full("parity", ["topk"])] == ["full", "top-5"]
+    assert [run.label() for run in settings.ideas("parity")["sparsemax"]] == ["full", "sparsemax"]
 
 
 def test_ideas_join_the_papers_variants(idea):

@@ -1,6 +1,6 @@
 # A first look: full against top-5 attention, on three seeds.
 #   papercore run 00
-# 6 runs, which 01 has too.
+# 6 runs, which the controls of 03 have too. Each side has the rate that suited it on seed 11.
 base: paper
 profile: quick
 seeds: [153476998, 235510766, 205084180]
@@ -13,3 +13,5 @@ epochs: 45
 n_train: 1000
 n_valid: 500
 seq_len: 15
+stop_at_acc: 0.95
+by_task: [{masks: [full], lr: 0.5}]

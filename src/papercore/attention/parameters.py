@@ -124,6 +124,7 @@ class Parameters(StudyParameters, Recipe):
         """The task's runs of full attention, then those of `masks` that differ from them in the
         mask alone. None, if either side is absent."""
         runs = [run for layout in self.layouts for run in self.runs(task, layout)]
+        runs = [run for run in runs if not run.attention]  # whose mask counts as full
         recipes = [run.model_dump(include=set(RECIPE_KEYS) - KEEP_KEYS) for run in runs]
         pairs = list(zip(recipes, runs, strict=True))
         baseline = next((recipe for recipe, run in pairs if run.mask == "full"), None)
