@@ -1,4 +1,4 @@
-# A demonstration: the peak over width, on generated pairs.
+# A demonstration: the peak over width, and more data against less, on generated pairs.
 #   papercore run 09
 # 6 widths x 2 sizes x 4 seeds = 48 runs. Seed 11 chooses the widths that are judged.
 base: paper

@@ -112,7 +112,7 @@ class _Cell:
         annotated = _stored(line.target for line in nodes if isinstance(line, ast.AnnAssign))
         plain = ast.Assign | ast.AnnAssign | ast.Expr | ast.Import | ast.ImportFrom
         return _Cell(
-            expressions={name: value and ast.unparse(value) for name, value in values.items()},
+            expressions={name: ast.unparse(v) if v else None for name, v in values.items()},
             literals={name: _literal(value) for name, value in values.items()},
             stored=set(_stored(nodes)),
             defined=set(cells.definitions(source)),
