@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from papercore import analysis, attention, load_runs
+from papercore.analysis.captions import scale
 from papercore.analysis.findings import Rule
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.report import overview
@@ -202,3 +203,10 @@ def test_what_the_interval_does_not_show_is_said():
     assert "Left out: 2 seeds" in judged([9, 8, 7, 6, 5], [9, 9, 9])["reason"]
     assert "For 3 seeds a run ended too soon" in judged([61] * 3, [45, 48, 50])["reason"]
     assert judged([math.inf] * 3, [61] * 3)["finding"] == "not tested"
+
+
+def test_a_caption_counts_the_tuning_seed_apart():
+    runs = [tiny(seed=seed) for seed in (0, 1, 11)]
+    assert scale(runs, chooser=11).endswith(" · 2 seeds, and 1 to choose")
+    assert scale(runs[2:], chooser=11).endswith(" · 1 seed")
+    assert scale(runs).endswith(" · 3 seeds")

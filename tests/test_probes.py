@@ -134,9 +134,11 @@ def test_entropy_needs_attention():
 
 
 def test_a_text_is_split_and_reads_alike_however_it_is_saved(tmp_path):
-    lines = [f"word {number}, again" for number in range(200)]
-    (tmp_path / "a.txt").write_text("\n".join(lines))
-    (tmp_path / "B.TXT").write_bytes(b"\xef\xbb\xbf" + "\r\n\r\n".join(lines).encode())
+    lines = [f"word {number}, caf\u00e9" for number in range(200)]
+    (tmp_path / "a.txt").write_text("\n".join(lines), encoding="utf-8")
+    (tmp_path / "B.TXT").write_bytes(
+        b"\xef\xbb\xbf" + "\r\n\r\n".join(lines).replace("\u00e9", "e\u0301").encode()
+    )
     clean, other = (load_text(OptimizerConfig(dataset=f, n_test=100)) for f in ("a.txt", "B.TXT"))
     assert [len(ids) for ids in clean.values()] == [800, 100, 100]
     assert all((clean[split] == other[split]).all() for split in clean)

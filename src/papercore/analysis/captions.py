@@ -9,8 +9,11 @@ from papercore.runs.progress import counted
 MAX_LISTED = 4
 
 
-def scale(configs: Iterable[RunConfig]) -> str:
-    """Each data set with the sizes that its runs have, in the phrases of `RunConfig.sizes`."""
+def scale(configs: Iterable[RunConfig], chooser: int | None = None) -> str:
+    """Each data set with the sizes that its runs have, in the phrases of `RunConfig.sizes`.
+
+    `chooser` is a seed that only chooses step sizes or widths, and is counted apart.
+    """
     found: dict[str, dict[str, list[Any]]] = {}
     seeds: dict[str, set[Any]] = {}
     for config in configs:
@@ -23,9 +26,12 @@ def scale(configs: Iterable[RunConfig]) -> str:
         f"{title}: " + ", ".join(phrase.format(_listed(v)) for phrase, v in sizes.items() if v)
         for title, sizes in found.items()
     ]
-    counts = sorted({len(own) for own in seeds.values()})
+    counts = sorted({len(own - {chooser}) or 1 for own in seeds.values()})
+    apart = chooser is not None and any({chooser} < own for own in seeds.values())
     fewest = f"{counts[0]} to " if len(counts) > 1 else ""
-    return " · ".join([*parts, fewest + counted(counts[-1], "seed")]) if counts else "no runs"
+    if not counts:
+        return "no runs"
+    return " · ".join([*parts, fewest + counted(counts[-1], "seed") + ", and 1 to choose" * apart])
 
 
 def _listed(values: list[Any]) -> str:

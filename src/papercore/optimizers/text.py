@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from papercore.data import corpora
 from papercore.data.folders import locate_own
@@ -32,7 +33,7 @@ def _split(file: Path) -> dict[str, list[str]]:
     """A user's text: its first eight tenths to train on, then a tenth for each held-out split."""
     if len(content := read_bytes(file)) > MAX_BYTES:
         raise UserError(f"{file} holds over {MAX_BYTES:,} bytes; use a part of it")
-    lines = (WORD.findall(line) for line in split_lines(content, file))
+    lines = (WORD.findall(normalize("NFC", line)) for line in split_lines(content, file))
     words = [sys.intern(word) for line in lines if line for word in (*line, END)]
     if len(words) < MIN_WORDS:
         raise UserError(

@@ -207,7 +207,7 @@ class Session:
         stem, style = self.figure_stem(id), self.parameters.style
         with drawing.canvas(style):
             exhibit = drawing.as_exhibit(make(data, *args, **kwargs), data)
-            caption = [self.label, exhibit.scale or scale(self.needs[id])]
+            caption = [self.label, exhibit.scale or self._scale(self.needs[id])]
             caption += [f"{counted(len(missing), 'run')} missing"] if missing else []
             drawing.save(exhibit, stem, caption, style)
         about = {"file": stem.relative_to(self.folder).as_posix()} | self._save_settings(
@@ -225,7 +225,7 @@ class Session:
         self._record(id, claim, data, self.needs[id])
 
     def _record(self, id: str, claim: Claim, data: Any, runs: Sequence[RunConfig]) -> None:
-        sizes = f" · {scale(runs)}" if data is not None and runs and not claim.scale else ""
+        sizes = f" · {self._scale(runs)}" if data is not None and runs and not claim.scale else ""
         entry = claim.judge(id, data, self.label + sizes)
         entry["headline"] = self.parameters.is_headline(id)
         about: dict[str, Any] = {"margin": claim.margin, "holds_if": claim.holds_if}
@@ -274,6 +274,9 @@ class Session:
 
     def figure_stem(self, id: str) -> Path:
         return self.folder / "figures" / self.parameters.study / file_name(id)
+
+    def _scale(self, runs: Sequence[RunConfig]) -> str:
+        return scale(runs, self.values.get("tuning_seed", self.values.get("selection_seed")))
 
     def _save_settings(self, id: str, runs: Sequence[RunConfig]) -> dict[str, str]:
         from papercore.analysis.tables import save_csv
