@@ -99,7 +99,7 @@ def _as_digits(column: "pd.Series[Any]") -> list[str]:
 
 
 def _are_numbers(cells: pd.DataFrame) -> list[bool]:
-    return [bool(cells[name].str.match(r"[-–≥≤∞\d]|unknown").all()) for name in cells]
+    return [all(re.match(r"[-–≥≤∞\d]|unknown", str(c)) for c in cells[name]) for name in cells]
 
 
 def save_csv(stem: Path, data: pd.DataFrame) -> None:
