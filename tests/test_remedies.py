@@ -121,7 +121,7 @@ def test_the_judged_seeds_do_not_choose_the_step_size(store):
     )
     losses = {(11, 1): 3, (11, 2): 2, (11, 3): 4, (0, 1): 1, (0, 2): 9, (0, 3): 1}
     rows = [{"seed": s, "lr": lr, "train_loss": loss} for (s, lr), loss in losses.items()]
-    frame = names["pd"].DataFrame(rows).assign(arm="a", epoch=1, epochs=1)
+    frame = names["pd"].DataFrame(rows).assign(arm="a", optimizer_args="", epoch=1, epochs=1)
     columns = ["seed", "lr", "warning"]
     assert names["tuned"](frame)[columns].to_numpy().tolist() == [[0, 2, ""]]
     stale = names["tuned"](frame.query("seed == 11 or lr == 1"))[columns].to_numpy().tolist()
