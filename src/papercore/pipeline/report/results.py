@@ -37,7 +37,7 @@ class Results:
                 both = ((key, {*known[name].get(key, []), *v}) for key, v in sections[name].items())
                 sections[name] = {key: sorted(values) for key, values in both}
         elif known:
-            same = known["parameters"] == sections["parameters"]
+            same = known["parameters"] == sections.get("parameters")
             ids = ids if same and not _files_changed(known, sections) else ()
             kept = {
                 s: {k: v for k, v in known[s].items() if k in ids} for s in ("figures", "claims")
