@@ -148,9 +148,10 @@ def test_released_notebooks_draw_the_numbers_that_ship(released, store, monkeypa
     for file in drawn:
         today = ROOT / "outputs" / file.relative_to(store.outputs)
         if file.stem in ("batch-sweep-w21", "loss-by-batch-i23", "step-size-table"):  # with SGD+m
-            arms = pd.read_csv(file)[["problem", "batch", "method"]].drop_duplicates()
-            rows, today = arms.merge(pd.read_csv(today)), released / file.name
-            rows.to_csv(today, index=False)
+            keys, old = ["problem", "batch", "method"], pd.read_csv(file)
+            new, today = pd.read_csv(today).merge(old[keys].drop_duplicates()), released / file.name
+            for rows, target in ((old, file), (new, today)):
+                rows.sort_values([*keys, "value"]).to_csv(target, index=False)
         assert_same_numbers(file, today)
     ours, shipped = (Results(f / "laptop").claims() for f in (store.outputs, ROOT / "outputs"))
     shipped = {claim["id"]: claim for claim in shipped}
