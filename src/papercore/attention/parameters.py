@@ -231,8 +231,7 @@ class SweepParameters(Parameters):
 
     def tuning_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
         """A control on the tuning seed, at each combination of its values in `tried`."""
-        if self.tuning_seed in self._judged_seeds:
-            raise UserError("`tuning_seed` must not be one of `seeds`; choose a further one")
+        self.require_unjudged("tuning_seed", self.tuning_seed, self._judged_seeds)
         return self._control([self.tuning_seed], self._combinations(arm), fixed)
 
     def control_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:

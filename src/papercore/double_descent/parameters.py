@@ -7,7 +7,6 @@ from pydantic import Field
 
 from papercore.data.settings import Count, Number, Seed, Settings, Several
 from papercore.double_descent.config import TranslationConfig, Width
-from papercore.errors import UserError
 from papercore.runs.parameters import Seeds, StudyParameters, optional_keys
 
 RECIPE_KEYS = tuple(
@@ -60,8 +59,7 @@ class Parameters(StudyParameters, Recipe):
         ]
 
     def with_selection_seed(self, seeds: list[int]) -> list[int]:
-        if self.selection_seed in seeds:
-            raise UserError("`selection_seed` must not be one of `seeds`; choose a further one")
+        self.require_unjudged("selection_seed", self.selection_seed, seeds)
         return seeds if self.selection_seed is None else [*seeds, self.selection_seed]
 
     def more_data_runs(self) -> list[TranslationConfig]:

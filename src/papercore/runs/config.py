@@ -90,7 +90,7 @@ class RunConfig(Settings):
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A worker cannot import a user's class by its module's name."""
         if self.is_own_study:
-            return own_config, (self.model_dump() | self.located(), "", self.record)
+            return _queued_config, (self.model_dump() | self.located(), self.record)
         return super().__reduce_ex__(protocol)
 
     def slug(self) -> str:
@@ -262,12 +262,10 @@ def own_study(name: str) -> type[RunConfig]:
     return kind
 
 
-def own_config(
-    values: dict[str, Any], source: str = "", record: dict[str, Any] | None = None
-) -> RunConfig:
+def _queued_config(values: dict[str, Any], record: dict[str, Any]) -> RunConfig:
     """`record` is the one that it had when it was queued, which its file may no longer give."""
-    config = own_study(values["study"]).parse(values, source)
-    vars(config).update({"record": record} if record else {})
+    config = own_study(values["study"]).parse(values)
+    vars(config)["record"] = record
     return config
 
 

@@ -66,8 +66,10 @@ class StudyParameters(Settings):
         keys = {*self.recipe_keys, "tuning_seed", "by_task", "by_problem"} - {"probes"}
         return bool(keys & set(self.changed))
 
-    def require_unjudged(self, name: str, seed: int | None) -> None:
-        if seed in self.seeds:
+    def require_unjudged(
+        self, name: str, seed: int | None, judged: Sequence[int] | None = None
+    ) -> None:
+        if seed in (self.seeds if judged is None else judged):
             raise UserError(f"`{name}` must not be one of `seeds`; choose a further one")
 
     def is_headline(self, id: str) -> bool:

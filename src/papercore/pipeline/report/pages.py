@@ -140,7 +140,9 @@ def _save_overview(folder: Path, claims: list[dict[str, Any]]) -> None:
         | {"finding": c["finding"], "estimate": c["estimate_text"], "caveat": c.get("caveat", "")}
         for c in claims
     )
-    for_readers = table[["claim", "finding", "estimate"]].assign(remarks=list(map(remarks, claims)))
+    for_readers = table[["claim", "finding", "estimate"]].assign(
+        remarks=[c["remarks"] for c in claims]
+    )
     for_readers.loc[table["finding"] == NOT_TESTED, "estimate"] = ""
     Table(for_readers, headers={"estimate": "Estimate [95% interval]"}).save(made[0], folder.name)
     save_csv(made[1], table)
