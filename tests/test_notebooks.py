@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 import nbformat
+import pandas as pd
 import pytest
 from helpers import DEVICES, ROOT, paper_outputs, papercore
 from toy import Toy
@@ -239,3 +240,16 @@ def test_papermill_loads_the_profile_that_it_is_given(store, tmp_path):
     subprocess.run([*command, "-p", "profile", "smoke"], cwd=tmp_path, check=True)
     assert [folder.record()["d_model"] for folder in store.folders()] == [8, 8]
     assert (store.outputs / "smoke/claims.json").exists()
+
+
+def test_a_csv_may_leave_the_points_of_a_grid_to_its_runs(store):
+    command = ["run", "05", "--profile", "smoke", "--figure", "fig24c"]
+    papercore(*command)
+    papercore(*command, "--set", "csv_points=false")
+    points, ranges = (
+        pd.read_csv(next(store.outputs.glob(f"{results}/figures/attention/fig24c.csv")))
+        for results in ("smoke", "smoke-csv*")
+    )
+    losses = points.groupby("variant", sort=False).loss
+    assert ranges.lowest.tolist() == losses.min().tolist()
+    assert ranges.highest.tolist() == losses.max().tolist()

@@ -20,6 +20,7 @@ n_examples: 200
 explorer_size: 21
 explorer_examples: 50
 contour_levels: 15
+csv_points: false  # the export has every point
 matched_loss: 0.0001
 matched_size: 11
 headlines: [topk-smoother/matched]

@@ -308,6 +308,7 @@ class MeasurementParameters(Parameters):
     curvature_size: GridSize | None = None  # none: the explorer lacks that plane
     contour_levels: Annotated[Whole, Field(ge=2, le=1000)] = 100
     shared_scale: bool = False
+    csv_points: bool = True  # whether a figure's CSV lists every point; the runs have them anyway
     percentiles: Annotated[Several[Annotated[Number, Field(ge=0, le=100)]], Field(min_length=1)] = (
         Field(default=[50.0, 75.0, 95.0, 99.0])
     )
@@ -387,15 +388,8 @@ class MeasurementParameters(Parameters):
         ]
 
 
-_OF_FIGURES = [
-    "activations",
-    "grid_size",
-    "contour_levels",
-    "shared_scale",
-    "percentiles",
-    "radius",
-]
-_OF_FIGURES += ["matched_loss", "matched_planes", "matched_size"]
+_OF_FIGURES = ["activations", "grid_size", "contour_levels", "shared_scale", "csv_points"]
+_OF_FIGURES += ["percentiles", "radius", "matched_loss", "matched_planes", "matched_size"]
 _OF_PLANES = ["extent", "directions", "direction_seeds", "explorer_size", "explorer_examples"]
 _OF_PLANES += ["explorer_seeds", "curvature_size"]
 

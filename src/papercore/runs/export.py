@@ -14,7 +14,7 @@ from papercore.runs.folder import RESULTS, RunFolder
 from papercore.runs.integrity import damage
 from papercore.runs.store import Store
 
-_PLAIN_BYTES = 16_000
+_PLAIN_BYTES = 4_096  # a block on most disks
 _BEFORE_AN_IDEA = re.compile(rb'(?<=")[^"]*/(?=\.ideas/)')  # where the project happened to lie
 
 

@@ -59,7 +59,7 @@ class RunFolder:
 
     @property
     def packed_metrics_file(self) -> Path:
-        """What an export has in its place, for a measurement."""
+        """What an export has in its place, for a measurement and for long metrics."""
         return self.path / "metrics.jsonl.gz"
 
     def checkpoint(self, name: str) -> Path:
