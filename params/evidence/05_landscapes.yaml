@@ -1,10 +1,9 @@
-# The grids at matched loss at twice the resolution.
-#   papercore run 05 --profile evidence --reuse-export
-# 5 seeds x 2 variants x 5 planes, besides the figures' grids. About a core-hour.
+# The grids at matched loss on the paper's ten seeds, since only three of five reach that loss.
+#   papercore run 01 05 06 --profile evidence --reuse-export
+# 5 more seeds x 2 variants x 5 planes, and their grids at the last epoch. About 20 core-minutes.
 base: paper
 profile: evidence
 device: auto
-seeds: [153476998, 235510766, 205084180, 129959864, 149896109]
 tasks: [even_pairs]
 activations: [relu]
 by_task:
@@ -17,6 +16,7 @@ grid_size: 41
 n_examples: 200
 explorer_examples: 50
 contour_levels: 15
+csv_points: false  # the export has every point
 matched_loss: 0.0001
-matched_size: 21
+matched_size: 11
 headlines: [topk-smoother/matched]
