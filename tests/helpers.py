@@ -143,12 +143,12 @@ def accessibility_faults(page):
     return [(fault["id"], len(fault["nodes"]), fault["nodes"][0]["html"][:200]) for fault in faults]
 
 
-def released_results(folder):
-    """The first release's outputs/laptop, from the git history."""
-    command = ["git", "archive", "811ecac", "outputs/laptop"]
+def released_results(folder, part="outputs/laptop"):
+    """The first release's outputs/laptop, or another part of it, from the git history."""
+    command = ["git", "archive", "811ecac", part]
     archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("needs a clone with its history")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    return folder / "outputs/laptop"
+    return folder / part

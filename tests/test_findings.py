@@ -208,3 +208,10 @@ def test_a_caption_counts_the_tuning_seed_apart():
     assert scale(runs, chooser=11).endswith(" · 2 seeds, and 1 to choose")
     assert scale(runs[2:], chooser=11).endswith(" · 1 seed")
     assert scale(runs).endswith(" · 3 seeds")
+
+
+def test_the_trivial_baseline_sees_the_last_token_of_a_short_row(tmp_path):
+    rows = [f"{'x ' * (1 + n % 7)}{'ab'[n % 2]},{n % 2}" for n in range(200)]
+    (file := tmp_path / "ends.csv").write_text("\n".join(["sequence,label", *rows]))
+    frame = pd.DataFrame([attention.AttentionConfig(task=str(file)).columns()])
+    assert attention.baselines(frame).trivial == 1

@@ -141,7 +141,8 @@ def test_the_explorer_takes_an_export_only_if_it_is_complete(store):
 
     assert missing()["missing"] == 0
     assert (finer := missing("--set", "explorer_size=9"))["missing"] == finer["needed"]
-    assert (both := missing("05"))["missing"] == both["needed"]
+    for other in ("05", "11"):
+        assert (both := missing(other))["missing"] == both["needed"]
 
 
 def test_without_grids_the_explorer_says_how_to_get_them(store):

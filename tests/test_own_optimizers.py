@@ -19,6 +19,7 @@ from helpers import (
 from papercore import UserError, load_model
 from papercore.attention.building import build_optimizer, load_splits
 from papercore.attention.fast.building import build_model
+from papercore.data.settings import parse_value
 from papercore.optimizers.problem import Problem
 from papercore.runs import Store
 
@@ -224,3 +225,12 @@ def test_the_factory_example_trains(store):
     config = tiny(optimizer=f"{RECIPES}:decay_matrices_only")
     tokens, _ = load_splits(config)["valid"]
     assert load_model(trained(store, config).path)(tokens).isfinite().all()
+
+
+def test_an_argument_with_a_capital_reaches_the_optimiser(tmp_path):
+    (file := tmp_path / "capital.py").write_text(
+        "import torch\ndef make(params, lr, L=1):\n    return torch.optim.SGD(params, lr / L)\n"
+    )
+    arguments = parse_value("{L: 4}", source="--set")
+    config = tiny(optimizer=f"{file}:make", lr=1, optimizer_args=arguments)
+    assert build_optimizer(config, build_model(config)).optimizer.defaults["lr"] == 0.25

@@ -231,7 +231,9 @@ def test_a_blank_project_gets_from_a_kill_to_a_sweep_and_a_report(store, tmp_pat
     monkeypatch.chdir(tmp_path / "mine")
     monkeypatch.delenv("PYTHONPATH")
     short = ["--set=steps=50", "--set=depth=1"]
-    assert "6 training runs" in papercore("plan", *short).stdout
+    planned = papercore("plan", *short)
+    assert "6 training runs" in planned.stdout
+    assert "failed" not in planned.stderr
     with subprocess.Popen([*COMMAND, "run", *short], stderr=subprocess.DEVNULL) as command:
         wait_until(store.folders)
         command.kill()

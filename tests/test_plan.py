@@ -59,8 +59,8 @@ def test_a_stack_is_timed_as_one_and_shared_among_its_members(store):
 def test_every_run_of_a_profile_has_a_short_form(store, profile):
     plans = plan_notebooks(["03", "05", "06", "07", "08", "09"], profile)
     for config in {c.slug(): c for plan in plans for c in plan.configs}.values():
-        probe, times = config.shortened(0.7, store.cache)
-        assert probe.cost() * times == pytest.approx(config.cost(), rel=0.6, abs=0.3 * times)
+        trial, times = config.shortened(0.7, store.cache)
+        assert trial.cost() * times == pytest.approx(config.cost(), rel=0.6, abs=0.3 * times)
 
 
 def offline(tmp_path, **more):

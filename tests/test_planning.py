@@ -241,3 +241,32 @@ def test_imports_stay_light(code, banned):
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert not set(loaded.stdout.split()) & set(banned.split())
+
+
+def test_an_optimiser_is_set_against_sgd_at_the_profiles_own_rate():
+    def baseline(*sets):
+        settings = plan(*sets).session.parameters
+        return [run for run in settings.ideas("even_pairs")["AdamW"] if run.optimizer == "sgd"]
+
+    usual = plan().session.parameters.runs("even_pairs")
+    full = [run for run in usual if run.mask == "full"]
+    assert baseline("optimizer=adamw", "lr=0.002", "lr_decay=0.9") == full
+    assert baseline("optimizer=adamw") == full
+
+
+def test_a_figure_of_a_file_with_capitals_can_be_selected(tmp_path):
+    (file := tmp_path / "Reviews.csv").write_text(
+        "sequence,label\n" + "a b c d e f,1\nb a,0\n" * 20
+    )
+    id = "topk-learns-faster/Reviews.csv"
+    assert list(plan(f"tasks=even_pairs,{file}", figures=[id]).needs) == [id]
+
+
+def test_a_copy_of_the_parameters_has_runs_of_its_own():
+    settings = plan_notebooks(["08"], "quick")[0].session.parameters
+    copy = settings.model_copy(update={"seeds": [7], "tuning_seed": None})
+    assert {run.seed for run in copy.runs(["small"])} == {7}
+
+
+def test_a_notebooks_number_needs_no_leading_zero():
+    assert [Notebook.find(n).name[:2] for n in ("0", "1", "10")] == ["00", "01", "10"]

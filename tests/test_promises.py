@@ -4,8 +4,11 @@ import functools
 import importlib
 import inspect
 import json
+import os
 import pkgutil
 import shutil
+import subprocess
+import sys
 import tarfile
 
 import pandas as pd
@@ -18,10 +21,11 @@ from helpers import (
     papercore,
     released_results,
     run_here,
+    tiny,
     trained,
 )
 
-from papercore import cli, load_model, registry
+from papercore import cli, load_model, load_runs, registry
 from papercore.analysis import Plot
 from papercore.analysis.tables import save_csv
 from papercore.pipeline import planning
@@ -201,6 +205,28 @@ def test_a_stored_run_of_each_kind_opens_and_resumes(tmp_path):
         pd.testing.assert_frame_equal(found, expected, rtol=1e-3, atol=1e-6)
         if not hasattr(config, "parent"):
             assert not load_model(folder.path).training
+
+
+STORE_A_GRID = """
+import torch
+from papercore import landscape
+
+torch.manual_seed(0)
+model, x = torch.nn.Linear(3, 2), torch.randn(8, 3)
+grid = landscape.compute(model, lambda m: m(x).square().mean(), size=5, name="mine")
+"""
+
+
+@pytest.mark.slow
+def test_a_grid_that_the_release_stored_is_found_again_and_is_no_training_run(store, tmp_path):
+    theirs = os.environ | {"PYTHONPATH": str(released_results(tmp_path / "release", "src"))}
+    subprocess.run([sys.executable, "-c", STORE_A_GRID], env=theirs, check=True)
+    (stored,) = store.folders()
+    exec(STORE_A_GRID, made := {})
+    assert store.folders() == [stored]
+    assert sorted(made["grid"].loss.flat) == sorted(row["loss"] for row in stored.metrics())
+    trained(store, tiny())
+    assert set(load_runs(store.outputs).run) == {tiny().id}
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from helpers import borrowing_venv, numbers, papercore, tiny, trained, wait_unti
 from servers import ssh_server
 
 from papercore import UserError, load_model
+from papercore.cli.remote import _extras
 from papercore.pipeline.planning import plan_notebooks
 from papercore.pipeline.remote.host import Host
 from papercore.pipeline.remote.pull import pull
@@ -118,3 +119,8 @@ def test_a_dropped_connection_leaves_the_store_as_it_was(store, tmp_path, monkey
 )
 def test_what_goes_wrong_is_named(arguments, message):
     assert message in papercore("remote", *arguments, ok=False).stderr
+
+
+def test_noise_on_squad_brings_its_extra():
+    assert _extras(["07", "--profile", "paper"]) == ["squad"]
+    assert _extras(["07"]) == []

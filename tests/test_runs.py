@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import threading
@@ -13,8 +14,9 @@ from papercore import UserError
 from papercore.attention.data import load_examples
 from papercore.registry import read_configs
 from papercore.runs import Store, lease, run
-from papercore.runs.execute import execute
+from papercore.runs.execute import attempt, execute
 from papercore.runs.lease import Lease, LeaseLostError
+from papercore.runs.run import StoppedError
 
 
 def interrupt(store, config, at, crash=False):
@@ -163,3 +165,17 @@ def test_the_heartbeat_keeps_a_lease_fresh_and_a_replaced_holder_stops(tmp_path,
         with pytest.raises(LeaseLostError):
             held.confirm()
     assert file.exists()
+
+
+def test_a_runs_facts_add_up_also_over_a_resume(store):
+    config = Toy()
+    folder = store.folder(config)
+    with contextlib.suppress(StoppedError), attempt(config, folder) as first:
+        first.note(before=1)
+        for _ in first.steps(2):
+            first.note(during=2)
+            first.stop.set()
+    with attempt(config, folder) as second:
+        second.note(before=1)
+        list(second.steps(2))
+    assert folder.facts() == {"before": 1, "during": 2}

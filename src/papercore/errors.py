@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 __all__ = ["UserError"]
 
-OTHER_NAMES = {"train_samples": "n_train", "learning_rate": "lr", "d_model_start": "d_model"}
+HINTS = {"train_samples": "n_train", "learning_rate": "lr", "d_model_start": "d_model"}
 
 
 class UserError(ValueError):
@@ -50,10 +50,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
     'choose from n_heads, n_layers'
     """
     known = list(known)
-    if OTHER_NAMES.get(word) in known:
-        return f"did you mean `{OTHER_NAMES[word]}`?"
+    if HINTS.get(word) in known:
+        return f"did you mean `{HINTS[word]}`?"
     close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)
     return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def say(message: str) -> None:

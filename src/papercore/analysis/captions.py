@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from papercore.errors import counted
 from papercore.runs.config import RunConfig
-from papercore.runs.progress import counted
 
 MAX_LISTED = 4
 

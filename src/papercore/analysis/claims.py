@@ -12,7 +12,7 @@ from papercore.analysis.statistics import Bounds, median, median_interval, span
 from papercore.analysis.style import NO_FORMULAS, anchor
 from papercore.data.files import finite
 from papercore.data.folders import telling_name
-from papercore.runs.progress import counted
+from papercore.errors import counted
 
 INTERVAL_FROM_SEEDS = 8
 

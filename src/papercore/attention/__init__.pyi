@@ -3,15 +3,10 @@ from .illustrations import show_example, show_window
 from .kept_weights import example_weights
 from .landscape_figures import principal_planes, through_training
 from .landscapes import Landscapes
+from .measurement_parameters import ExplorerParameters, MeasurementParameters, StatisticsParameters
 from .measurements import LandscapeConfig, StatisticsConfig
 from .own_data import own_figures
-from .parameters import (
-    ExplorerParameters,
-    MeasurementParameters,
-    Parameters,
-    StatisticsParameters,
-    SweepParameters,
-)
+from .parameters import Parameters, SweepParameters
 from .trivial import baselines
 from .variants import looks
 

@@ -22,7 +22,7 @@ def count_ids(config: AttentionConfig) -> tuple[int, int]:
     """How many symbols the task has, and how many classes."""
     if config.vocab_size:
         return config.vocab_size, config.vocab_size
-    if own_data.is_own(config.task):
+    if own_data.is_own_table(config.task):
         found = own_data.read(config.task)
         return len(found.symbols), len(found.classes)
     return len(TASKS[config.task].symbols), TASKS[config.task].n_classes

@@ -15,7 +15,7 @@ def keep_first(config: AttentionConfig, run: Run, model: Any) -> None:
     if config.is_text:
         with atomic(run.folder.path / "tokenizer.model") as file:
             file.write(tokenizer(config, run.store.cache))
-    if own_data.is_own(config.task):
+    if own_data.is_own_table(config.task):
         found = own_data.read(config.task)
         vocabulary = {"symbols": found.symbols, "classes": found.classes}
         write_json(run.folder.path / "vocabulary.json", vocabulary)

@@ -28,7 +28,7 @@ from papercore.data.settings import (
 )
 from papercore.runs.config import RunConfig
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
-from papercore.runs.training import NEWER, Arguments, Probes, Schedule, as_columns
+from papercore.runs.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
 
 PAPER_SEEDS = (
     *(153476998, 235510766, 205084180, 129959864, 149896109),
@@ -121,9 +121,11 @@ class AttentionConfig(RunConfig):
             folder = given.get("data_folder")
             if isinstance(folder, str) and not {"n_train", "n_valid", "seq_len"} <= set(given):
                 paper |= data.sizes_of_files(locate(folder))
-        if own_data.is_own(given.get("task")) and not {"n_train", "n_valid", "seq_len"} <= set(
-            given
-        ):
+        if own_data.is_own_table(given.get("task")) and not {
+            "n_train",
+            "n_valid",
+            "seq_len",
+        } <= set(given):
             paper |= own_data.read(given["task"]).sizes
         if bare(given.get("optimizer", "sgd")) != "sgd":
             paper |= {"lr": 1e-3, "lr_decay": 0.99999}
@@ -215,7 +217,7 @@ class AttentionConfig(RunConfig):
         return self.variant.label
 
     def title(self) -> str:
-        if self.data_title or own_data.is_own(self.task):
+        if self.data_title or own_data.is_own_table(self.task):
             return self.data_title or own_data.name_of(self.task)
         return TEXT_TASKS.get(self.task) or TASKS[self.task].title
 
@@ -245,13 +247,13 @@ class AttentionConfig(RunConfig):
 
     def slug(self) -> str:
         global_part = f"g{self.global_tokens}" if self.global_tokens else ""
-        task = "own_data" if own_data.is_own(self.task) else self.task
+        task = "own_data" if own_data.is_own_table(self.task) else self.task
         return (
             f"{task}-{short_name(self.attention or self.mask)}{self.mask_size or ''}{global_part}"
         )
 
     def located(self) -> dict[str, Any]:
-        task = {"task": str(locate_own(self.task))} if own_data.is_own(self.task) else {}
+        task = {"task": str(locate_own(self.task))} if own_data.is_own_table(self.task) else {}
         return super().located() | task
 
     def stack_key(self) -> str | None:

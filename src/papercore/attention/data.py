@@ -27,13 +27,13 @@ def load_examples(config: DataSettings, cache: Path | None = None) -> dict[str, 
         windows = text.load_windows(config, cache)
         return {split: Examples(w[:, :-1].copy(), w[:, -1].copy()) for split, w in windows.items()}
     counts = _counts(config)
-    if config.task != "listops" and not own_data.is_own(config.task):
+    if config.task != "listops" and not own_data.is_own_table(config.task):
         sample = TASKS[config.task].sample
         return {
             split: Examples(*sample(np.random.RandomState([config.seed, i]), n, config.length))
             for i, (split, n) in enumerate(counts.items())
         }
-    if own_data.is_own(config.task):
+    if own_data.is_own_table(config.task):
         pool = Examples(*_own_sequences(config).padded(sum(counts.values()), config.length))
     elif config.data_folder:
         trees, labels = _from_files(config)
@@ -50,7 +50,7 @@ def load_examples(config: DataSettings, cache: Path | None = None) -> dict[str, 
 def prepare(config: DataSettings, cache: Path) -> None:
     if config.task in TEXT_TASKS:
         text.load_windows(config, cache)
-    elif own_data.is_own(config.task):
+    elif own_data.is_own_table(config.task):
         own_data.announce(config.task, own_data.read(config.task).identity)
 
 
@@ -58,7 +58,7 @@ def identity(config: DataSettings) -> str:
     """The generator's version, or a hash of the examples read, however the files spell them."""
     if config.task in TEXT_TASKS:
         return corpora.identity(config.task)
-    if own_data.is_own(config.task):
+    if own_data.is_own_table(config.task):
         return _own_sequences(config).identity
     if not config.data_folder:
         return f"generated-v{GENERATOR_VERSION}"

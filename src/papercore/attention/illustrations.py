@@ -9,7 +9,7 @@ from papercore.data import corpora, pieces
 
 def show_example(task: str, seq_len: int = 20) -> None:
     """Print one generated example of a task, with its label."""
-    if own_data.is_own(task):
+    if own_data.is_own_table(task):
         found = own_data.read(task)
         words = " ".join(found.symbols[token] for token in found.rows[0][:100])
         print(f"{own_data.name_of(task)}:  {words}  →  {found.classes[found.labels[0]]}")

@@ -126,8 +126,8 @@ class LandscapeConfig(_OfAttention):
 
     def shortened(self, cost: float, cache: Path) -> tuple["LandscapeConfig", float]:
         plane = {"directions": "tensor", "direction_seed": 0, "level": 5, "number": 0}
-        probe = self._on_a_few(cost / 25, **plane)
-        return probe, self.cost() / probe.cost()
+        trial = self._on_a_few(cost / 25, **plane)
+        return trial, self.cost() / trial.cost()
 
     def metrics_bytes(self) -> float:
         return 200 * point_count(self.level, self.number)
@@ -182,8 +182,8 @@ class StatisticsConfig(_OfAttention):
         return 4 * self._pass_cost() + 0.2
 
     def shortened(self, cost: float, cache: Path) -> tuple["StatisticsConfig", float]:
-        probe = self._on_a_few(cost / 4)
-        return probe, self._pass_cost() / probe._pass_cost()
+        trial = self._on_a_few(cost / 4)
+        return trial, self._pass_cost() / trial._pass_cost()
 
     def rows_due(self) -> list[dict[str, Any]]:
         return [dict.fromkeys(("quantity", "percentile", "block", "value"))]

@@ -45,8 +45,8 @@ class Sequences:
         content = json.dumps([self.symbols, self.classes, self.rows, self.labels])
         return "sha256:" + hashlib.sha256(content.encode()).hexdigest()
 
-    def describe_classes(self, most: int = 20) -> str:
-        counts = Counter(self.labels).most_common()
+    def describe_classes(self) -> str:
+        counts, most = Counter(self.labels).most_common(), 20
         counts = counts if len(counts) <= most else counts[: most // 2] + counts[-most // 2 :]
         listed = ", ".join(f"{self.classes[label]!r:.40} ({count:,})" for label, count in counts)
         some = ", of which the commonest and the rarest are" * (len(self.classes) > most)
@@ -59,11 +59,11 @@ class Sequences:
         return tokens, np.array(self.labels[:count])
 
 
-def is_own(task: object) -> bool:
+def is_own_table(task: object) -> bool:
     return isinstance(task, str) and bool(re.search(_SUFFIX, task.strip().lower()))
 
 
-OR_FILE = WrapValidator(lambda value, known: value.strip() if is_own(value) else known(value))
+OR_FILE = WrapValidator(lambda value, known: value.strip() if is_own_table(value) else known(value))
 
 
 def name_of(task: str) -> str:
@@ -122,7 +122,7 @@ def announce(task: str, _identity: str) -> None:
 def own_figures(tasks: Sequence[str]) -> dict[str, tuple[str, str, str]]:
     """For each file among `tasks`: the stem of its compact figures' ids, and its extended ones."""
     figures: dict[str, tuple[str, str, str]] = {}
-    for task in filter(is_own, tasks):
+    for task in filter(is_own_table, tasks):
         stem = "own-" + re.sub(r"[^a-z0-9]+", "-", name_of(task).lower()).strip("-")
         while any(ids[0] == f"{stem}-" for ids in figures.values()):
             stem += str(len(figures) + 1)

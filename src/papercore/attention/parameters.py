@@ -1,7 +1,7 @@
 """The parameters of the attention notebooks, and the runs that they stand for."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
@@ -16,20 +16,19 @@ from papercore.attention.config import (
     MaskName,
     TaskName,
 )
-from papercore.attention.measurements import (
-    Checkpoint,
-    Extent,
-    LandscapeConfig,
-    StatisticsConfig,
-    checkpoints,
-)
 from papercore.data.folders import telling_name
 from papercore.data.own_code import OwnName, is_own, require_distinct_names
 from papercore.data.settings import Count, Number, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
-from papercore.landscape.patches import GridSize, patches
-from papercore.runs.parameters import Layer, Seeds, StudyParameters, entry_of, optional_keys
-from papercore.runs.training import is_an_idea
+from papercore.runs.parameters import (
+    RATE_KEYS,
+    Layer,
+    Seeds,
+    StudyParameters,
+    entry_of,
+    optional_keys,
+)
+from papercore.runs.shared_keys import is_an_idea
 
 KEEP_KEYS = {"keep_epochs", "keep_at_loss"}  # they change no number
 MASK_KEYS = ("mask", "mask_size", "global_tokens", "attention")
@@ -84,7 +83,7 @@ class Parameters(StudyParameters, Recipe):
     def runs(self, task: str, layout: str = "compact", **fixed: Any) -> list[AttentionConfig]:
         """A run for each variant that the layout shows and each seed. `fixed` has the last word."""
         exceptions = [entry for entry in self.by_task if entry.get("task", task) == task]
-        if own_data.is_own(task):  # the file has its own sizes
+        if own_data.is_own_table(task):  # the file has its own sizes
             exceptions.insert(0, dict.fromkeys(("n_train", "n_valid", "seq_len")))
         of_task = _TaskRecipe.parse({k: v for entry in exceptions for k, v in entry.items()})
         if task != "listops" and "listops" in self.tasks:
@@ -111,7 +110,7 @@ class Parameters(StudyParameters, Recipe):
             for entry in exceptions
             if mask in (entry.get("masks") or [mask])
         ]
-        files = self.tasks if own_data.is_own(task) else []
+        files = self.tasks if own_data.is_own_table(task) else []
         data = {"task": task, "data_title": telling_name(task, files, _title_of)}
         return AttentionConfig.parse(self.layered(recipes, last) | data, task)
 
@@ -131,7 +130,7 @@ class Parameters(StudyParameters, Recipe):
 
     def against_full(self, task: str, masks: Sequence[str], size: int = 5) -> list[AttentionConfig]:
         """The task's runs of full attention, then those of `masks` that differ from them in the
-        mask alone. None, if either side is absent."""
+        mask alone. Empty if either side is absent."""
         runs = [run for layout in self.layouts for run in self.runs(task, layout)]
         runs = [run for run in runs if not run.attention]  # whose mask counts as full
         recipes = [run.model_dump(include=set(RECIPE_KEYS) - KEEP_KEYS) for run in runs]
@@ -152,7 +151,13 @@ class Parameters(StudyParameters, Recipe):
                 by_variant.setdefault(run.model_dump_json(exclude={"seed"}), []).append(run)
         plain: dict[str, Any] = {"masks": ["full"], "variants": [], "attention": []}
         plain |= dict.fromkeys(["schedule", "warmup_steps"] * bool(recipe["schedule"]))
-        plain |= dict.fromkeys(["optimizer", "optimizer_args"] * is_an_idea(recipe["optimizer"]))
+        if is_an_idea(recipe["optimizer"]):  # a rate that was set for it would not suit SGD
+            before = self.model_dump(include=set(RATE_KEYS)) | self.replaced
+            plain |= {
+                key: before[key] if "optimizer" in self.changed else None for key in RATE_KEYS
+            }
+            plain |= {"optimizer": None, "optimizer_args": None}
+            plain["changed"] = [key for key in self.changed if key not in RATE_KEYS]
         found: dict[str, list[AttentionConfig]] = {}
         for runs in by_variant.values():
             name = "+".join(runs[0].ideas)
@@ -203,7 +208,7 @@ class Parameters(StudyParameters, Recipe):
 
 
 def _title_of(task: str) -> str:
-    return own_data.name_of(task) if own_data.is_own(task) else task.replace("_", " ")
+    return own_data.name_of(task) if own_data.is_own_table(task) else task.replace("_", " ")
 
 
 def _has_an_idea(settings: Layer) -> bool:
@@ -211,7 +216,7 @@ def _has_an_idea(settings: Layer) -> bool:
     return own or is_an_idea(settings.get("optimizer")) or bool(settings.get("schedule"))
 
 
-Rate = Annotated[Number, Field(gt=0)]
+Positive = Annotated[Number, Field(gt=0)]
 
 
 def _tunable(settings: dict[str, Any]) -> dict[str, Any]:
@@ -228,19 +233,19 @@ class SweepParameters(Parameters):
 
     depths: Several[Depth] = Field(default=[])
     heads: Several[Depth] = Field(default=[])
-    rates: Several[Rate] = Field(default=[])
-    decays: Several[Annotated[Rate, Field(le=1)]] = Field(default=[])
-    adam_rates: Several[Rate] = Field(default=[])
+    rates: Several[Positive] = Field(default=[])
+    decays: Several[Annotated[Positive, Field(le=1)]] = Field(default=[])
+    adam_rates: Several[Positive] = Field(default=[])
     unigram_depths: Several[Depth] = Field(default=[])
     bpe_depths: Several[Depth] = Field(default=[])
     task: TaskName = "listops"
     control_task: TaskName = "even_pairs"
     control_seeds: Several[Seed] = Field(default=[])  # none: `seeds`
     tuning_seed: Seed = 11
-    tried: dict[str, Annotated[dict[str, Several[Rate]], AfterValidator(_tunable)]] = Field(
+    tried: dict[str, Annotated[dict[str, Several[Positive]], AfterValidator(_tunable)]] = Field(
         default={}
     )
-    chosen: dict[str, Annotated[dict[str, Rate], AfterValidator(_tunable)]] = Field(default={})
+    chosen: dict[str, Annotated[dict[str, Positive], AfterValidator(_tunable)]] = Field(default={})
 
     def tuning_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
         """A control on the tuning seed, at each combination of its values in `tried`."""
@@ -280,129 +285,3 @@ class SweepParameters(Parameters):
     def sweep(self, key: str, values: Sequence[Any], **fixed: Any) -> list[AttentionConfig]:
         """Full and top-k attention at each value of one config key."""
         return [run for v in values for run in self.runs(self.task, "pair", **fixed, **{key: v})]
-
-
-class MeasurementParameters(Parameters):
-    """Figures show the first of `seeds`. Findings use them all."""
-
-    unused: ClassVar[dict[str, str]] = Parameters.unused | dict.fromkeys(
-        ["layouts", "metric", "split", "x_axis", "log_y", "band", "legend", "share_axes"], ""
-    )
-    unused |= {"attention": ""}
-
-    activations: Annotated[Several[Annotated[str, one_of("relu", "gelu")]], Field(min_length=1)] = (
-        Field(default=["relu"])
-    )
-    checkpoint: Checkpoint = "last"
-    n_examples: Count | None = None
-    grid_size: GridSize = 21
-    matched_loss: Rate | None = None  # the training loss at which two models are compared
-    matched_planes: Several[Seed] = Field(default=[11111, 22222, 33333, 44444, 55555])
-    matched_size: GridSize = 11  # its grids cover radius 0.5 alone
-    extent: Extent = 1.0
-    directions: Annotated[str, one_of("tensor", "filter")] = "tensor"
-    direction_seeds: Annotated[Several[Seed], Field(min_length=1)] = Field(default=[11111])
-    explorer_size: GridSize = 21
-    explorer_examples: Count | None = None
-    explorer_seeds: Count = 1  # how many of `seeds` the explorer offers
-    curvature_size: GridSize | None = None  # none: the explorer lacks that plane
-    contour_levels: Annotated[Whole, Field(ge=2, le=1000)] = 100
-    shared_scale: bool = False
-    csv_points: bool = True  # whether a figure's CSV lists every point; the runs have them anyway
-    percentiles: Annotated[Several[Annotated[Number, Field(ge=0, le=100)]], Field(min_length=1)] = (
-        Field(default=[50.0, 75.0, 95.0, 99.0])
-    )
-    radius: Annotated[Number, Field(gt=0)] = 0.7
-
-    def grids(self, task: str, all_seeds: bool = False, **fixed: Any) -> list[LandscapeConfig]:
-        """One grid around each model, on the plane of the first direction seed."""
-        plane = {"directions": self.directions, "direction_seed": self.direction_seeds[0]}
-        shared = plane | {"checkpoint": self.checkpoint, "n_examples": self.n_examples}
-        parents = self._parents(task, all_seeds, fixed)
-        return self._patches([shared | {"parent": parent} for parent in parents], self.grid_size)
-
-    def matched_grids(self, task: str) -> list[LandscapeConfig]:
-        """Several planes through each seed's models, where each first has `matched_loss`."""
-        if not self.matched_loss:
-            return []
-        shared = {"checkpoint": "matched", "n_examples": self.n_examples, "extent": 0.5}
-        grids = [
-            shared | {"parent": parent, "directions": self.directions, "direction_seed": plane}
-            for parent in self._parents(task, True, {"keep_at_loss": self.matched_loss})
-            for plane in self.matched_planes
-        ]
-        return self._patches(grids, self.matched_size)
-
-    def grids_through_training(
-        self, task: str, direction_seed: int, seed: int | None = None
-    ) -> list[LandscapeConfig]:
-        """A grid at each checkpoint. Here and below, `seed` is by default the first of `seeds`."""
-        plane = {"directions": self.directions, "direction_seed": direction_seed}
-        return self._explorer_patches(self._at_each_checkpoint(task, seed, plane))
-
-    def principal_grids(self, task: str, seed: int | None = None) -> list[LandscapeConfig]:
-        """A grid on the plane of each training path's first two principal components."""
-        plane = {"directions": "principal", "extent": 1.0}
-        return self._explorer_patches(plane | {"parent": p} for p in self._of_seed(task, seed))
-
-    def curvature_grids(self, task: str, seed: int | None = None) -> list[LandscapeConfig]:
-        """At each checkpoint, a grid along the Hessian's top two eigenvectors."""
-        plane = {"directions": "curvature", "n_examples": self.explorer_examples}
-        grids = self._at_each_checkpoint(task, seed, plane)
-        return self._patches(grids, self.curvature_size) if self.curvature_size else []
-
-    def _at_each_checkpoint(
-        self, task: str, seed: int | None, plane: Layer
-    ) -> list[dict[str, Any]]:
-        return [
-            {**plane, "parent": parent, "checkpoint": name}
-            for parent in self._of_seed(task, seed)
-            for name in checkpoints(parent).values()
-        ]
-
-    def _of_seed(self, task: str, seed: int | None) -> list[AttentionConfig]:
-        seed = self.seeds[0] if seed is None else seed
-        return [run for run in self._parents(task, all_seeds=True) if run.seed == seed]
-
-    def statistics(self, task: str, all_seeds: bool = False) -> list[StatisticsConfig]:
-        shared = {"checkpoint": self.checkpoint, "n_examples": self.n_examples}
-        parents = self._parents(task, all_seeds)
-        return [StatisticsConfig.parse(shared | {"parent": parent}, task) for parent in parents]
-
-    def _parents(
-        self, task: str, all_seeds: bool = False, fixed: dict[str, Any] | None = None
-    ) -> list[AttentionConfig]:
-        runs = self.runs(task, "pair", **fixed or {})
-        return [run for run in runs if all_seeds or run.seed == self.seeds[0]]
-
-    def _explorer_patches(self, grids: Iterable[dict[str, Any]]) -> list[LandscapeConfig]:
-        examples = {"n_examples": self.explorer_examples}
-        return self._patches([grid | examples for grid in grids], self.explorer_size)
-
-    def _patches(self, grids: list[dict[str, Any]], size: int) -> list[LandscapeConfig]:
-        """Every grid's coarse patches come before any fine one."""
-        return [
-            LandscapeConfig.parse({"extent": self.extent, "level": level, "number": number} | grid)
-            for level, number in patches(size)
-            for grid in grids
-        ]
-
-
-_OF_FIGURES = ["activations", "grid_size", "contour_levels", "shared_scale", "csv_points"]
-_OF_FIGURES += ["percentiles", "radius", "matched_loss", "matched_planes", "matched_size"]
-_OF_PLANES = ["extent", "directions", "direction_seeds", "explorer_size", "explorer_examples"]
-_OF_PLANES += ["explorer_seeds", "curvature_size"]
-
-
-class StatisticsParameters(MeasurementParameters):
-    unused: ClassVar[dict[str, str]] = MeasurementParameters.unused | dict.fromkeys(
-        [*_OF_FIGURES, *_OF_PLANES, "masks", "variants"], ""
-    )
-
-
-class ExplorerParameters(MeasurementParameters):
-    unused: ClassVar[dict[str, str]] = (
-        MeasurementParameters.unused
-        | dict.fromkeys([*_OF_FIGURES, "checkpoint"], "")
-        | {"grid_size": "explorer_size", "n_examples": "explorer_examples"}
-    )

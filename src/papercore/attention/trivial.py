@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from papercore.attention import own_data
 from papercore.attention.config import AttentionConfig
-from papercore.attention.data import Examples, load_examples
+from papercore.attention.data import load_examples
 from papercore.attention.tasks import Ids
 
 _DATA_KEYS = ["task", "seed", "n_train", "n_valid", "seq_len", "data_folder"]
@@ -27,20 +28,27 @@ def baselines(frame: pd.DataFrame) -> "pd.Series[float]":
 
 @functools.lru_cache(maxsize=256)
 def _of_one_seed(values: tuple[Any, ...]) -> dict[str, float]:
-    splits = load_examples(AttentionConfig.parse(dict(zip(_DATA_KEYS, values, strict=True))))
+    config = AttentionConfig.parse(dict(zip(_DATA_KEYS, values, strict=True)))
+    splits = load_examples(config)
+    padding = len(own_data.read(config.task).symbols) if own_data.is_own_table(config.task) else -1
     train, valid = splits["train"], splits["valid"]
     seen = {row.tobytes() for row in train.tokens}
+    ends = zip(_ends(train.tokens, padding), _ends(valid.tokens, padding), strict=True)
+    answers = (_look_up(known, train.labels, asked) for known, asked in ends)
     return {
-        "trivial": max(
-            float(np.mean(_look_up(train, valid, at) == valid.labels)) for at in (0, -1)
-        ),
+        "trivial": max(float(np.mean(each == valid.labels)) for each in answers),
         "repeated": float(np.mean([row.tobytes() in seen for row in valid.tokens])),
     }
 
 
-def _look_up(train: Examples, valid: Examples, position: int) -> Ids:
-    counts = np.zeros((max(train.tokens.max(), valid.tokens.max()) + 1, train.labels.max() + 1))
-    np.add.at(counts, (train.tokens[:, position], train.labels), 1)
+def _ends(tokens: Ids, padding: int) -> tuple[Ids, Ids]:
+    """Each row's first token, and its last one before any padding."""
+    return tokens[:, 0], tokens[np.arange(len(tokens)), (tokens != padding).sum(1) - 1]
+
+
+def _look_up(known: Ids, labels: Ids, asked: Ids) -> Ids:
+    counts = np.zeros((max(known.max(), asked.max()) + 1, labels.max() + 1))
+    np.add.at(counts, (known, labels), 1)
     counts += counts.sum(0) / (counts.sum() + 1)  # the commonest label settles ties
-    answers: Ids = counts.argmax(1)[valid.tokens[:, position]]
+    answers: Ids = counts.argmax(1)[asked]
     return answers

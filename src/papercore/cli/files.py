@@ -71,7 +71,7 @@ def prepare(
     to: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write here instead of in the data folder.")
     ] = None,
-    outputs: options.Outputs = None,
+    outputs: options.Unused = None,
     data_dir: options.DataDir = None,
 ) -> None:
     """Download or read parallel text, split it, and print the folder written."""

@@ -44,7 +44,7 @@ def _extras(arguments: list[str]) -> list[str]:
     points = options.points(*what, device=given["device"], source=given["source"])
     plans = [plan for point in points for plan in point.plans]
     needed = {
-        "squad": any(getattr(run, "weights", None) for plan in plans for run in plan.configs),
+        "squad": any(run.columns().get("weights") for plan in plans for run in plan.configs),
         "slurm": given["executor"] == "slurm",
         "wandb": given["wandb"],
     }

@@ -143,7 +143,7 @@ def status(
         bool, typer.Option("--all", help="List the runs that are done too.")
     ] = False,
     outputs: options.Outputs = None,
-    data_dir: options.DataDir = None,
+    data_dir: options.Unused = None,
 ) -> None:
     """Count the runs in the store, and list those that are not done or are damaged."""
     from papercore.pipeline.status import report

@@ -15,7 +15,7 @@ from papercore.double_descent import corpus as corpora
 from papercore.errors import UserError
 from papercore.runs.config import RunConfig
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
-from papercore.runs.training import NEWER, Arguments, Probes, Schedule, as_columns
+from papercore.runs.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
 
 Width = Annotated[Whole, Field(ge=2, le=4096)]
 
@@ -42,6 +42,7 @@ class TranslationConfig(RunConfig):
     n_heads: Annotated[Whole, Field(ge=1, le=256)] = 8
     d_ff_multiplier: Annotated[Whole, Field(ge=1, le=64)] = 4
     max_len: Annotated[Whole, Field(ge=4, le=8192)] = 512
+    # The other studies spell it `adamw`. Here the spelling is part of stored runs' ids.
     optimizer: Annotated[str, one_of("adam_w", "adam", "sgd", "muon"), OR_OWN] = "adam_w"
     weight_decay: Annotated[Number, Field(ge=0)] = 0.01
     lr_scale: Annotated[Number, Field(gt=0, le=1e30)] = 1.0  # multiplies the schedule
@@ -132,6 +133,9 @@ class TranslationConfig(RunConfig):
     def slug(self) -> str:
         return f"{self.corpus}-n{self.n_train}-d{self.d_model}"
 
+    def data_name(self) -> str:
+        return self.corpus
+
     def data_id(self) -> str:
         used = corpora.SPLITS[corpora.SPLITS.index(self.pool) :]
         return corpora.identity(self.corpus, used, with_bpe=self.tokenizer == "given")
@@ -161,7 +165,8 @@ class TranslationConfig(RunConfig):
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        """A text without spaces was once scored as if it had them, so its runs name the change."""
+        """Chinese and other text without spaces records its BLEU tokenizer, so that stored runs
+        that split it at spaces are not reused."""
         record = super().record
         is_new = self.scored_with() in ("zh", "char")
         return record | ({"bleu_tokenizer": self.scored_with()} if is_new else {})

@@ -128,7 +128,7 @@ def _unquoted(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _split(pairs: Pairs) -> dict[str, Pairs]:
-    """Evenly spaced pairs are held out. Repeats go first, so that none is on both sides."""
+    """Evenly spaced pairs are held out. Repeats are removed, so no pair is on both sides."""
     pairs = list(dict.fromkeys(pairs))
     if len(pairs) < HOLD_OUT_EVERY:
         raise UserError(f"the text has {len(pairs)} distinct pairs; give at least {HOLD_OUT_EVERY}")

@@ -13,12 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
 from papercore.analysis import layout
-from papercore.analysis.style import CYCLE, theme
+from papercore.analysis.style import theme
 from papercore.errors import UserError, suggest
 from papercore.landscape.grid import Floats, Grid, as_grids
 
 MISSING = "#cccccc"
-_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1, 1, 1)))
 
 
 def value_range(arrays: Sequence[Floats]) -> tuple[float, float, bool]:
@@ -70,33 +69,6 @@ def draw_grid(axes: Axes, grid: Grid, kind: str, scale: Normalize, levels: int =
     axes.set(xlim=(-edge, edge), ylim=(-edge, edge), xticks=ticks, yticks=ticks)
     for side in (axes.xaxis, axes.yaxis):
         side.set_major_formatter(lambda value, _: f"{value:g}".replace("-", "−"))
-
-
-def draw_lipschitz(
-    axes: Axes, grids: Sequence[Grid], percentiles: Sequence[float], below: float, per_weight: bool
-) -> pd.DataFrame:
-    """Each percentile against the radius, a grid step at a time. Returns the numbers."""
-    rows = []
-    for number, grid in enumerate(grids):
-        radii = grid.axis[grid.axis > 0].round(12)  # between these, the estimate stays the same
-        radii = radii[: max(1, int((radii < below).sum()))]
-        values = grid.lipschitz(radii, percentiles, per_weight)
-        for rank, percentile in enumerate(sorted(percentiles, reverse=True)):
-            curve = values[:, list(percentiles).index(percentile)]
-            axes.plot(
-                radii,
-                curve,
-                color=grid.colour or CYCLE[number % len(CYCLE)],
-                linestyle=_DASHES[rank % len(_DASHES)],
-                marker="o" if number % 2 else "s" * (len(radii) == 1),
-                markevery=max(1, len(radii) // 6),
-                ms=3,
-                label=f"{grid.variant}, percentile {percentile:g}",
-            )
-            distance = "weights" if per_weight else "grid"
-            about = {"variant": grid.variant, "distance": distance, "percentile": percentile}
-            rows.append(pd.DataFrame(about | {"radius": radii, "lipschitz": curve}))
-    return pd.concat(rows)
 
 
 def cells(grid: Grid) -> pd.DataFrame:

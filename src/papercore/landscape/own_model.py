@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import torch
 from pydantic import Field
@@ -34,6 +34,7 @@ from papercore.landscape.directions import (
 from papercore.landscape.grid import Grid, make_grid, read_grid
 from papercore.landscape.measure import Checkpoints, Sampler, fill_patch
 from papercore.landscape.patches import (
+    OWN_GRIDS,
     PRINCIPAL,
     SHARPEST,
     GridSize,
@@ -59,7 +60,9 @@ class _Arguments(Settings):
 class OwnPatch(RunConfig):
     """Only the call that made it has the model, so no worker can be sent this run."""
 
-    study: str = "landscape"
+    runner: ClassVar[str] = ""
+
+    study: str = OWN_GRIDS
     name: str
     fingerprint: str
     extent: float
@@ -96,10 +99,11 @@ def compute(
     """`loss(model)` on a `size` x `size` grid around the model's weights, which stay unchanged.
 
     `loss` returns a number, or a loss and an accuracy, on fixed data. `directions` is `filter`,
-    `tensor`, `curvature` or a `Plane`. With `path` (state dicts, as a list or by step) the plane
-    is that of its first two principal components. `parameters` are those that move: `all`,
-    `trainable`, or names, layers or tensors. With a `name` the grid is kept in the run store,
-    where it resumes, refines and is shared among processes. `labels` are those of `Grid`.
+    `tensor`, `curvature` or a `Plane`. `path` (state dicts, as a list or by step) is drawn on the
+    plane, and replaces a random one by its first two principal components. `parameters` are those
+    that move: `all`, `trainable`, or names, layers or tensors. With a `name` the grid is kept in
+    the run store, where it resumes, refines and is shared among processes. `labels` are those of
+    `Grid`.
     """
     checked = _Arguments.parse({"size": size, "extent": extent, "seed": seed})
     size, extent = checked.size, checked.extent

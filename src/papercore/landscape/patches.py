@@ -14,6 +14,7 @@ from papercore.data.settings import Whole
 POINTS_PER_PATCH = 1000
 COARSEST, FINEST = 11, 1001
 PRINCIPAL, SHARPEST = "principal components", "sharpest directions"  # the labels of two planes
+OWN_GRIDS = "landscape"  # the `study` of a stored grid of a user's own model
 
 
 def _odd_and_sane(size: int) -> int:

@@ -17,7 +17,7 @@ from papercore.optimizers.datasets import DATASETS, Kind, Origin, is_own_text, u
 from papercore.optimizers.variants import OPTIMIZERS, label
 from papercore.runs.config import RunConfig, digest
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
-from papercore.runs.training import NEWER, Arguments, Probes, Schedule, as_columns
+from papercore.runs.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
 
 UPDATE_KEYS = (
     *("optimizer", "lr", "momentum", "beta2", "accumulate_steps", "full_batch"),
@@ -305,8 +305,8 @@ class OptimizerConfig(RunConfig):
                 "n_test": 0,
                 "accumulate_steps": 1,
             }
-        probe = self.model_copy(update=changes)
-        return probe, self._work() / probe._work()
+        trial = self.model_copy(update=changes)
+        return trial, self._work() / trial._work()
 
     def metrics_bytes(self) -> float:
         return 700 * (self.epochs / self.eval_interval + 1)

@@ -46,7 +46,9 @@ def tokens(config: OptimizerConfig, split: str = "train") -> NDArray[np.int64]:
     """A text as the ids that a language model is given."""
     if config.data_kind != "text":
         raise UserError(f"{config.dataset} is not a text; choose ptb, pydoc or a .txt file")
-    return np.array(load_splits(config)[split])
+    if split not in (splits := load_splits(config)):
+        raise UserError(f"there is no split {split!r}; choose train or valid, or set `n_test`")
+    return np.array(splits[split])
 
 
 def _whole(origin: Origin) -> dict[str, Any]:

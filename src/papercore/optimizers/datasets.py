@@ -157,7 +157,8 @@ class Origin(NamedTuple):
         """Those that reading it takes."""
         if self.folder or (self.part == "first2000" and FIRST_2000.find()):
             return ()
-        return DATASETS[self.dataset].remote[self.part == "dev" :]
+        remote = DATASETS[self.dataset].remote
+        return remote[1:] if self.part == "dev" else remote
 
     def version(self) -> object:
         """A cache key that changes when other files would be read."""

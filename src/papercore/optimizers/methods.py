@@ -41,8 +41,8 @@ class _Descent(torch.optim.Optimizer):
         active = [[p for p in group["params"] if p.grad is not None] for group in self.param_groups]
         if not (whole := [parameter.grad for parameters in active for parameter in parameters]):
             return loss
-        is_own = type(self).direction is not _Descent.direction
-        rule = _each(self.direction(whole)) if is_own else self._rule(whole)
+        is_overridden = type(self).direction is not _Descent.direction
+        rule = _each(self.direction(whole)) if is_overridden else self._rule(whole)
         moves = self._moves if type(self).move is _Descent.move else _each(self.move)
         for group, parameters in zip(self.param_groups, active, strict=True):
             if not parameters:

@@ -75,8 +75,8 @@ class NoiseConfig(Measurement):
         return 0.1 + 6 * self.parent.pass_cost()
 
     def shortened(self, cost: float, cache: Path) -> tuple["NoiseConfig", float]:
-        probe = NoiseConfig(parent=self.parent.shortened(cost, cache)[0])
-        return probe, self.parent.pass_cost() / probe.parent.pass_cost()
+        trial = NoiseConfig(parent=self.parent.shortened(cost, cache)[0])
+        return trial, self.parent.pass_cost() / trial.parent.pass_cost()
 
     def sizes(self) -> dict[str, Any]:
         return super().sizes() | {"{} epochs": None}

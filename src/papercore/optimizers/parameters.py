@@ -1,8 +1,8 @@
 """The parameters of the optimiser notebooks, and the runs that they stand for."""
 
 import itertools
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field, JsonValue, PrivateAttr
 
@@ -24,7 +24,7 @@ from papercore.optimizers.datasets import DATASETS, is_own_text
 from papercore.optimizers.noise_config import MIN_NOISE_SAMPLES, NoiseConfig
 from papercore.optimizers.variants import OPTIMIZERS, label
 from papercore.runs.parameters import Layer, Seeds, StudyParameters, entry_of, optional_keys
-from papercore.runs.training import Arguments, Schedule, is_an_idea
+from papercore.runs.shared_keys import Arguments, Schedule, is_an_idea
 
 MOMENTUM = 0.9
 USUAL_RATES = [1e-4, 3.2e-4, 1e-3, 3.2e-3, 1e-2, 3.2e-2, 1e-1]
@@ -33,7 +33,7 @@ RECIPE_KEYS = tuple(
 )
 BASELINES = ("sgd", "sgd+m", "adam", "adam+m")
 STAGE_METHODS = {"small": BASELINES, "sweep": ("sgd", "adam+m")}
-STAGES = ("small", "sweep", "full", "no-dropout")
+STAGE_NAMES = ("small", "sweep", "full", "no-dropout")
 STAGE_SETTINGS: dict[str, dict[str, Any]] = {
     "full": {"full_batch": True},
     "no-dropout": {"full_batch": True, "dropout": 0.0, "attention_dropout": 0.0},
@@ -58,7 +58,7 @@ class _ProblemRecipe(Recipe):
 
 
 class _Stage(_ProblemRecipe):
-    stage: Annotated[str, one_of(*STAGES)]
+    stage: Annotated[str, one_of(*STAGE_NAMES)]
     methods: Several[Method] = Field(default=[])
     chosen: dict[Method, Rate] = Field(default={})  # on the tuning seed
 
@@ -106,7 +106,8 @@ class _Parameters(StudyParameters, Recipe):
         return {key: size for key, size in sizes.items() if key not in self.changed}
 
     def _lender(self, problem: str) -> str:
-        """A user's text with no entry in `by_problem` has the recipe of the profile's first."""
+        """The problem whose recipe this one uses: itself, or for a user's text with no entry in
+        `by_problem`, the profile's first built-in text."""
         if not is_own_text(problem) or any(e["problem"] == problem for e in self.by_problem):
             return problem
         usual = [*self.replaced.get("problems", []), *self.problems, "wikitext2"]
@@ -159,8 +160,8 @@ class Parameters(_Parameters):
     """
 
     unused: ClassVar[dict[str, str]] = _Parameters.unused | {
-        "lr": "rates`, each method's grid of step sizes, in `by_problem` or `stages",
-        "optimizer": "methods` or `variants",
+        "lr": "set `rates`, each method's grid of step sizes, in `by_problem` or `stages`",
+        "optimizer": "set `methods` or `variants`",
         "momentum": "methods",
         "optimizer_args": "variants",
         "full_batch": "stages",
@@ -177,6 +178,12 @@ class Parameters(_Parameters):
     band: bool = True
     legend: bool = True
     _made: dict[object, list[OptimizerConfig]] = PrivateAttr(default_factory=dict)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Without the runs that were made for these values."""
+        copy = super().model_copy(update=update, deep=deep)
+        copy._made = {}
+        return copy
 
     @property
     def own_grids(self) -> dict[str, list[float]]:
@@ -204,10 +211,10 @@ class Parameters(_Parameters):
             for problem in (self.problems if problems is None else problems)
             for stage in self._stages(problem)
             if stage["stage"] in stages
-            for method, rates in self._grids(problem, stage).items()
+            for method, rates in self._rates_by_method(problem, stage).items()
             if method in (wanted or [method])
             and method in [*(self.methods or [method]), *self.own_grids]
-            for run in self._grid(problem, stage, method, rates)
+            for run in self._runs_of_method(problem, stage, method, rates)
         ]
 
     def sweep_runs(self) -> list[OptimizerConfig]:
@@ -236,12 +243,12 @@ class Parameters(_Parameters):
             return [{k: v for k, v in s.items() if k != "chosen"} for s in self._stages(lender)]
         if not stages and problem not in chen2021.STAGES:
             raise UserError(f"`stages` has no entry for {problem}, nor has the paper; add one")
-        for name in set(STAGES) - {"sweep"}:
+        for name in set(STAGE_NAMES) - {"sweep"}:
             if sum(stage["stage"] == name for stage in stages) > 1:
                 raise UserError(f"`stages`: {problem} has the stage `{name}` twice; keep one")
         return stages or chen2021.STAGES[problem]
 
-    def _grids(self, problem: str, stage: dict[str, Any]) -> dict[str, list[float]]:
+    def _rates_by_method(self, problem: str, stage: dict[str, Any]) -> dict[str, list[float]]:
         layers = self._layers(problem, stage)
         rates = {name: grid for layer in layers for name, grid in layer.get("rates", {}).items()}
         if stage["stage"] == "sweep" and self.sweep_methods:  # SGD's grid serves SGD+m if need be
@@ -253,7 +260,7 @@ class Parameters(_Parameters):
                 raise UserError(f"{problem}, stage {stage['stage']}: add `rates` for {method}")
         return {method: sorted(rates[method]) for method in methods} | self.own_grids
 
-    def _grid(
+    def _runs_of_method(
         self, problem: str, stage: dict[str, Any], method: str, rates: list[float]
     ) -> list[OptimizerConfig]:
         key = (problem, repr(stage), method)

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from papercore.optimizers.classifier import Classifier
 
-STAGES = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet50": (3, 4, 6, 3)}
+BLOCKS_PER_STAGE = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3), "resnet50": (3, 4, 6, 3)}
 
 
 class _ImageClassifier(Classifier):
@@ -68,7 +68,7 @@ class ResNet(_ImageClassifier):
         super().__init__()
         layers = [*_normed(channels, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
         inputs = 64
-        for stage, count in enumerate(STAGES[name]):
+        for stage, count in enumerate(BLOCKS_PER_STAGE[name]):
             for index in range(count):
                 stride = 2 if stage and not index else 1
                 layers.append(block := _Residual(inputs, 64 << stage, stride, name == "resnet50"))

@@ -17,16 +17,15 @@ from pathlib import Path
 from papercore.analysis.claims import remarks
 from papercore.analysis.findings import NOT_TESTED
 from papercore.data.files import require_writable
-from papercore.errors import say
+from papercore.errors import counted, say
 from papercore.pipeline import freshness, shipped
 from papercore.pipeline.absent import absent_figures
-from papercore.pipeline.planning import Plan
+from papercore.pipeline.planning import Plan, common_store
 from papercore.pipeline.report.results import Results
 from papercore.pipeline.session import DRAFT, NO_TRAIN, WITH_EXPORT
 from papercore.runs.dispatch import Dispatch
 from papercore.runs.export import StoreWithExport, export
 from papercore.runs.imported import ImportedStore
-from papercore.runs.progress import counted
 from papercore.runs.store import Store, distinct
 
 MAX_KERNELS = 2
@@ -54,8 +53,7 @@ def run_notebooks(
         plan.session.require_writable()
         if reuse_export or not train:
             plan.session.read_export()
-    # The explorer comes last, so the export that it reads stands in only when it runs alone.
-    store, device = plans[0].session.store, plans[0].session.values["device"]
+    store, device = common_store(plans), plans[0].session.values["device"]
     configs = [config for plan in plans for config in plan.configs]
     if isinstance(store, ImportedStore):
         train = False
@@ -92,7 +90,7 @@ def run_notebooks(
     failures += [problem for _, problem in problems if problem]
     summary = _summary(finished, missing)
     if isinstance(store, ImportedStore) and len(missing) == len(distinct(configs)):
-        summary += f"\n{store.hint(configs)}"
+        summary += f"\n{store.hint(configs, plans[0].session.names.instead)}"
     if missing and (hint := shipped.how_to_get(store, plans[0].session.profile)):
         summary += f"\n{hint}"
     return Result(summary, failures)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from papercore.pipeline.planning import Plan
+from papercore.errors import counted
+from papercore.pipeline.planning import Plan, common_store
 from papercore.runs import devices
 from papercore.runs.config import Measurement, RunConfig
-from papercore.runs.progress import counted
 from papercore.runs.stacking import lay_out, too_large
-from papercore.runs.store import Store, distinct
+from papercore.runs.store import distinct
 from papercore.runs.timing import Estimate, estimate
 
 SMALLEST_GPU, COMMON_GPU = 2e9, 40e9
@@ -19,7 +19,7 @@ NOTEBOOK_S, FIGURE_S = 9.0, 1.2  # rough, on one core: a kernel's start, and eac
 def count(plans: Sequence[Plan]) -> dict[str, Any]:
     """The content of `plan --json`. Notebooks share runs, so their counts overlap."""
     every = all_runs(plans)
-    missing = {config.id for config in _store(plans).missing(every)}
+    missing = {config.id for config in common_store(plans).missing(every)}
 
     def counts(configs: Sequence[RunConfig]) -> dict[str, int]:
         measurements = sum(isinstance(config, Measurement) for config in configs)
@@ -45,7 +45,7 @@ def all_runs(plans: Sequence[Plan]) -> list[RunConfig]:
 
 def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
     """A table of the notebooks. A run's time and disk go to the first one that needs it."""
-    store, device, counts = _store(plans), plans[0].session.values["device"], count(plans)
+    store, device, counts = common_store(plans), plans[0].session.values["device"], count(plans)
     missing, note = store.missing(all_runs(plans)), ""
     if device.startswith("cuda") and all(gpu.problem for gpu in devices.visible_gpus()):
         device, note = "cpu", " These runs ask for a GPU, but this machine has none that works."
@@ -77,7 +77,10 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
 
 def gpu_warning(plans: Sequence[Plan]) -> str:
     """Of runs that are too large for this machine's GPU; or if it has none, for a common one."""
-    device, missing = plans[0].session.values["device"], _store(plans).missing(all_runs(plans))
+    device, missing = (
+        plans[0].session.values["device"],
+        common_store(plans).missing(all_runs(plans)),
+    )
     if device == "cpu" or not too_large(missing, SMALLEST_GPU):
         return ""
     usual = COMMON_GPU if device.startswith("cuda") else math.inf
@@ -87,10 +90,6 @@ def gpu_warning(plans: Sequence[Plan]) -> str:
 
 def _study(config: RunConfig) -> str:
     return config.study.rpartition("/")[2]
-
-
-def _store(plans: Sequence[Plan]) -> Store:
-    return plans[0].session.store
 
 
 def _row(name: str, counts: Mapping[str, int], cost: Estimate) -> str:

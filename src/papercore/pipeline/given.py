@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from papercore.data import cells
-from papercore.errors import OTHER_NAMES
+from papercore.errors import HINTS
 
 INJECTED = "# Parameters\n"  # how papermill's cell starts
 USUAL = {"profile", "figures", "train", "jobs", "device", "outputs", "source"}
@@ -86,7 +86,7 @@ class _Cell:
         """Those of its assignments that set a parameter, or are meant to."""
         if is_first or self.injected:
             return self.expressions
-        assigned = {n: e for n, e in self.expressions.items() if n in known or n in OTHER_NAMES}
+        assigned = {n: e for n, e in self.expressions.items() if n in known or n in HINTS}
         names_an_idea = any(
             self.defined & set(re.findall(r"\w+", e or "")) for e in assigned.values()
         )

@@ -10,6 +10,7 @@ from papercore.data.folders import project, resolve
 from papercore.data.own_code import is_own
 from papercore.data.settings import bare
 from papercore.errors import UserError, suggest
+from papercore.landscape.patches import OWN_GRIDS
 from papercore.pipeline.report.results import Results
 from papercore.registry import KINDS, stored_config
 from papercore.runs.folder import RunFolder
@@ -37,7 +38,8 @@ def load_runs(
     runs = [
         (stored_config(folder), folder)
         for folder, record in records.items()
-        if kind == ("training" if is_own(record.get("study")) else record.get("kind", "training"))
+        if record.get("study") != OWN_GRIDS  # only `landscape.compute` reads those
+        and kind == ("training" if is_own(record.get("study")) else record.get("kind", "training"))
     ]
     settings = [{"variant": config.label()} | config.columns() for config, _ in runs]
     known = dict.fromkeys(key for columns in settings for key in columns)

@@ -32,7 +32,7 @@ class Notebook:
         wanted = bare(Path(name).name.removesuffix(".ipynb"))
         for notebook in Notebook.all():
             number, _, words = notebook.name.partition("_")
-            if wanted in (bare(notebook.name), number, number.lstrip("0"), bare(words)):
+            if wanted in (bare(notebook.name), number, number.lstrip("0") or "0", bare(words)):
                 if Path(name).is_file() and not notebook.path.samefile(name):
                     raise UserError(
                         f"{name} is not in {notebook.path.parent}; run it with papermill"

@@ -35,7 +35,7 @@ class Common(Settings):
 
 @dataclass(frozen=True)
 class Names:
-    """What a notebook can be given, and for some other names, what to set instead."""
+    """What a notebook can be given, and for some other names, the one to set instead, or advice."""
 
     known: list[str]
     instead: Mapping[str, str]
@@ -48,10 +48,9 @@ class Names:
 
     def require(self, names: Iterable[str], source: str) -> None:
         for name in (name for name in names if name not in self.known):
-            hint = f"set `{self.instead[name]}`" if self.instead.get(name) else None
-            raise UserError(
-                f"{source}: unknown parameter `{name}`; {hint or suggest(name, self.known)}"
-            )
+            hint = self.instead.get(name) or suggest(name, self.known)
+            hint = f"set `{hint}`" if hint.isidentifier() else hint
+            raise UserError(f"{source}: unknown parameter `{name}`; {hint}")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from papercore.pipeline.parameters import Names
 from papercore.pipeline.profiles import find_profile, read_profile
 from papercore.pipeline.session import Needs, Session, require_figures, runs_of
 from papercore.runs.config import RunConfig
+from papercore.runs.export import StoreWithExport
+from papercore.runs.store import Store
 
 FLAGS = {"profile": "--profile {}", "jobs": "--jobs {}", "train": "--no-train or --reuse-export"}
 EXCEPTIONS = ("by_task", "by_problem", "stages")
@@ -35,6 +37,12 @@ class Plan:
         return claim["id"] in self.needs or (
             is_whole and claim.get("notebook") == self.notebook.name
         )
+
+
+def common_store(plans: Sequence[Plan]) -> Store:
+    """It has an export behind it only if every plan reads one, as the explorer does alone."""
+    stores = (plan.session.store for plan in plans)
+    return min(stores, key=lambda store: isinstance(store, StoreWithExport))
 
 
 def plan(notebook: Notebook, injected: dict[str, Any]) -> Plan:

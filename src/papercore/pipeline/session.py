@@ -15,7 +15,14 @@ from papercore.analysis.claims import Claim, claim_id, show
 from papercore.analysis.style import require_style
 from papercore.data import cells
 from papercore.data.files import nearest_existing, require_writable
-from papercore.errors import InterruptedTrainingError, UserError, require_unix, say, suggest
+from papercore.errors import (
+    InterruptedTrainingError,
+    UserError,
+    counted,
+    require_unix,
+    say,
+    suggest,
+)
 from papercore.pipeline import origin, parameters, shipped
 from papercore.pipeline.given import Given
 from papercore.pipeline.notebooks import Notebook
@@ -24,7 +31,6 @@ from papercore.runs.config import Measurement, RunConfig, digest, own_study
 from papercore.runs.folder import DamagedRunError
 from papercore.runs.imported import ImportedStore
 from papercore.runs.parameters import OwnParameters, StudyParameters
-from papercore.runs.progress import counted
 from papercore.runs.queue import train_missing
 from papercore.runs.store import Store, distinct, with_parents
 
@@ -423,7 +429,7 @@ class Session:
             raise UserError("the runs are not loaded yet; run the cell with `session.train` first")
 
     def _answers(self, id: str, name: str) -> bool:
-        return any(_covers(name, known) for known in self._offered[id])
+        return any(_covers(name, known.lower()) for known in self._offered[id])
 
     @property
     def label(self) -> str:

@@ -18,7 +18,8 @@ def report(store: Store, show_all: bool) -> str:
     configs: dict[bytes, RunConfig] = {}
 
     def config_of(folder: RunFolder) -> RunConfig:
-        """Or one that logs as many lines, since reading thousands would be slow."""
+        """Shared between runs that differ only in seed, rate or data, since only its number of
+        rows is used, and reading thousands would be slow."""
         from papercore.registry import stored_config
 
         shape = _NO_SAY_IN_THE_LENGTH.sub(b"", folder.read("config.json") or b"")

@@ -74,7 +74,7 @@ def summarise(points: Sequence[Point]) -> str:
     words = "-".join(key.rpartition(".")[2] for key in keys)[:40]
     folder: Path = session.store.outputs / f"{session.profile}-sweep-{words}-{digest(folders)[:6]}"
     table, caption = (
-        sweep.table(rows, keys),
+        sweep.table(rows),
         f"{session.profile} profile, a sweep over {', '.join(keys)}",
     )
     for_readers = table.data[[*keys, "claim", "finding", "estimate"]]

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 BOOKKEEPING = ("format_version", "revision", "data_id", "code_id", "imported")  # in config.json
 OWN_RUNNER = "papercore.runs.own_study:train"
-OWN_COLUMNS = ("run", "variant", "status", "diverged", "seconds", "step", "epoch", "parent")
+RESERVED_COLUMNS = ("run", "variant", "status", "diverged", "seconds", "step", "epoch", "parent")
 _checked: set[str] = set()
 
 
@@ -69,7 +69,7 @@ class RunConfig(Settings):
         """By where its class is defined. Its files get full paths, since workers start anywhere."""
         if cls.runner != OWN_RUNNER or not isinstance(given, Mapping):
             return given
-        for name in set(cls.model_fields) & {*dir(RunConfig), *BOOKKEEPING, *OWN_COLUMNS}:
+        for name in set(cls.model_fields) & {*dir(RunConfig), *BOOKKEEPING, *RESERVED_COLUMNS}:
             raise ValueError(f"`{name}` has a meaning in papercore; rename that setting")
         defaults = {key: cls.model_fields[key].default for key in cls.file_keys}
         files = defaults | {key: given[key] for key in cls.file_keys if key in given}
@@ -172,7 +172,7 @@ class RunConfig(Settings):
         return self.memory_bytes()
 
     def continues_from(self) -> range:
-        """The `epochs` of the shorter runs that end exactly where this one passes."""
+        """Epoch counts of shorter runs that this one can resume from."""
         return range(0)
 
     def parents(self) -> tuple["RunConfig", ...]:
@@ -262,7 +262,8 @@ class RunConfig(Settings):
 
     @cached_property
     def _unhashed(self) -> set[str]:
-        return {*self.paths, *self.located(), "format_version", "parent"}  # that is `data_id`
+        """A measurement's parent is hashed all the same, as its `data_id`."""
+        return {*self.paths, *self.located(), "format_version", "parent"}
 
     @cached_property
     def imported_id(self) -> str:

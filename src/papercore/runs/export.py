@@ -1,6 +1,7 @@
 """A copy of runs without their weights, kept with a profile's results as runs/.
 
-`papercore run` reads it only with `--no-train` or `--reuse-export`, so a rerun really trains again.
+`papercore run` reads it only with `--no-train` or `--reuse-export`, or for the explorer alone, so a
+rerun really trains again.
 """
 
 import gzip

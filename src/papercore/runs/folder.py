@@ -177,7 +177,7 @@ class RunFolder:
     def metrics(self) -> list[dict[str, Any]]:
         """The complete lines of metrics.jsonl. A value that was not finite is `None`.
 
-        An unfinished run's end at the first torn one: resuming writes them anew.
+        For an unfinished run they stop at the first damaged line, which resuming rewrites.
         """
         *lines, _unfinished = self.raw_metrics().split(b"\n")
         rows = []

@@ -15,8 +15,6 @@ from papercore.runs.config import RunConfig
 from papercore.runs.folder import RunFolder
 from papercore.runs.store import Store
 
-PARAMETERS = {"seed": "seeds", "task": "tasks", "mask": "masks"}  # as the notebooks name them
-
 
 class SkippedError(UserError):
     """A file that belongs with the others, but holds nothing that can be imported."""
@@ -73,8 +71,9 @@ class ImportedStore(Store):
             folder.set_outcome("diverged" if diverged else "done")
         return folder
 
-    def hint(self, configs: Iterable[RunConfig]) -> str:
-        """How the nearest import differs from the runs that were asked for."""
+    def hint(self, configs: Iterable[RunConfig], instead: Mapping[str, str] | None = None) -> str:
+        """How the nearest import differs from the runs that were asked for. `instead` has the
+        notebook's names for config keys, such as `seeds` for `seed`."""
         asked = [_flat(config.record, config.unmatched) for config in configs]
         nearest: dict[str, Any] | None = None
         for folder in self.folders():
@@ -84,7 +83,8 @@ class ImportedStore(Store):
                 nearest = changes if nearest is None or len(changes) < len(nearest) else nearest
         if not nearest:
             return "No imported run is of this study; see `papercore import`." * (nearest is None)
-        listed = " ".join(f"--set {PARAMETERS.get(k, k)}={v}" for k, v in nearest.items())
+        names = {key: name for key, name in (instead or {}).items() if name.isidentifier()}
+        listed = " ".join(f"--set {names.get(k, k)}={v}" for k, v in nearest.items())
         return f"No imported run matches. The nearest has these settings: {listed}"
 
 

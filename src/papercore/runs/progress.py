@@ -64,7 +64,3 @@ class Progress:
         text = f"{self._finished}/{len(self._cost)} runs, {self.elapsed()} elapsed"
         left = self.seconds_left()
         return f"{text}, about {tqdm.format_interval(left)} left" if left else text
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

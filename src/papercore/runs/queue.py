@@ -13,14 +13,14 @@ from multiprocessing.connection import wait
 
 from papercore.data.files import require_writable, write_json
 from papercore.data.folders import data_folder
-from papercore.errors import UserError, say
+from papercore.errors import UserError, counted, say
 from papercore.runs import devices
 from papercore.runs.config import RunConfig
 from papercore.runs.devices import Slot
 from papercore.runs.fetching import Fetching
 from papercore.runs.folder import DISK_FULL, FINISHED, NO_MEMORY, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
-from papercore.runs.progress import Progress, counted
+from papercore.runs.progress import Progress
 from papercore.runs.stacking import CONTEXT_BYTES, Layout, gpu_need, lay_out, too_large
 from papercore.runs.store import Store, with_parents
 from papercore.runs.worker import OUT_OF_REACH

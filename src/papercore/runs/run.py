@@ -133,9 +133,9 @@ class Run:
             file.write(self._lines[-1])
 
     def note(self, **facts: Any) -> None:
-        """Store what holds for the whole run, as facts.json."""
+        """Add to what holds for the whole run, in facts.json."""
         self._lease.confirm()
-        self._facts = finite(facts)
+        self._facts |= finite(facts)
         write_json(self.folder.path / "facts.json", self._facts)
 
     def weights_of(self, parent: RunConfig, checkpoint: str) -> Any:
@@ -189,8 +189,8 @@ class Run:
             part = parts[name]
             (part.update if isinstance(part, dict) else part.load_state_dict)(saved)
         self._lines = [state["metrics"]]
-        if state.get("facts") and not self._facts:
-            self.note(**state["facts"])
+        if state.get("facts"):
+            self.note(**state["facts"] | self._facts)
         self._started = time.monotonic() - state["seconds"]
         self.flush()
         self._say(f"starting at step {state['step']} on {self.device}")

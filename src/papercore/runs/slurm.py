@@ -21,9 +21,9 @@ from filelock import FileLock
 
 from papercore.data.files import read_json, write_json
 from papercore.data.folders import data_folder
-from papercore.errors import UserError, require_extra, say
+from papercore.errors import UserError, counted, require_extra, say
 from papercore.runs.config import RunConfig
-from papercore.runs.progress import Progress, counted
+from papercore.runs.progress import Progress
 from papercore.runs.queue import Failure, train_missing
 from papercore.runs.slurm_settings import SlurmSettings, waves
 from papercore.runs.store import Store

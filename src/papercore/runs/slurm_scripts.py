@@ -8,10 +8,9 @@ from pathlib import Path
 
 from papercore.data.files import write_text
 from papercore.data.folders import data_folder
-from papercore.errors import UserError, say
+from papercore.errors import UserError, counted, say
 from papercore.runs import slurm
 from papercore.runs.config import RunConfig, digest
-from papercore.runs.progress import counted
 from papercore.runs.slurm_settings import SlurmSettings, waves
 from papercore.runs.store import Store, write_configs
 

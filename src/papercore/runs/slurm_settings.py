@@ -25,7 +25,7 @@ ALWAYS_OURS: tuple[str, ...] = (
     "MEM_PER_GPU",
 )
 ALWAYS_OURS += ("SIGNAL", "NO_REQUEUE", "OUTPUT", "ERROR", "OPEN_MODE", "WAIT")
-OTHER_NAMES = {"memory": "mem", "cpus_per_task": "cpus", "gpus_per_node": "gpus"}
+ALIASES = {"memory": "mem", "cpus_per_task": "cpus", "gpus_per_node": "gpus"}
 
 
 def _minutes(text: object) -> int:
@@ -76,7 +76,7 @@ class SlurmSettings(Settings):
         for pair in pairs:
             key, _, value = (part.strip() for part in pair.partition("="))
             key = key.lower().replace("-", "_")
-            if not value or (key := OTHER_NAMES.get(key, key)) in values:
+            if not value or (key := ALIASES.get(key, key)) in values:
                 raise UserError(f"--slurm {pair}: give each key once, as in --slurm time=2:00:00")
             values[key] = value
         return cls.parse(values, "--slurm")

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from papercore.errors import counted
 from papercore.runs import devices
 from papercore.runs.config import RunConfig
 from papercore.runs.cost import WORKER_BYTES
 from papercore.runs.devices import Gpu, Slot
-from papercore.runs.progress import counted
 
 MAX_AUTOMATIC, STACKS_PER_GPU, WORKERS_PER_GPU = 64, 4, 8
 CONTEXT_BYTES = 1e9  # what a process takes on a GPU before it has any tensor

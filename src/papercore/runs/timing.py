@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from papercore.errors import RunEndedError, UserError, say
+from papercore.errors import RunEndedError, UserError, counted, say
 from papercore.runs import devices
 from papercore.runs.config import RunConfig
-from papercore.runs.progress import counted
 from papercore.runs.queue import train_missing
 from papercore.runs.stacking import Layout
 from papercore.runs.store import Store
@@ -19,7 +18,7 @@ from papercore.runs.store import Store
 if TYPE_CHECKING:
     from papercore.runs.run import Run
 
-PROBE_COST = {"cpu": 0.7, "cuda": 50.0}  # in the units of `RunConfig.cost`
+TRIAL_COST = {"cpu": 0.7, "cuda": 50.0}  # in the units of `RunConfig.cost`
 OWN_STUDY_S = 1.0  # we cannot shorten a user's study, so we time its first steps
 CLOSING_S, FOLDER_BYTES = 0.03, 40_000  # of any run: its last writes, and its small files
 
@@ -27,50 +26,50 @@ CLOSING_S, FOLDER_BYTES = 0.03, 40_000  # of any run: its last writes, and its s
 class Estimate(NamedTuple):
     seconds: float  # of one worker
     bytes: float
-    stack: int = 1  # it lasts this many times `seconds`, which is its share
+    stack: int = 1  # the runs in its stack; the whole stack takes `stack * seconds`
 
 
 class Timing(RunConfig):
-    """A run that times the steps of `probe`, so that the ordinary workers can do it."""
+    """A run that times the steps of `trial`, so that the ordinary workers can do it."""
 
     runner: ClassVar[str] = "papercore.runs.timing:measure"
 
     study: str = "timing"
-    probe: RunConfig
+    trial: RunConfig
     stack: int = 1
 
     def slug(self) -> str:
-        return self.probe.slug()
+        return self.trial.slug()
 
     def data_id(self) -> str:
-        return self.probe.id
+        return self.trial.id
 
     def parents(self) -> tuple[RunConfig, ...]:
-        return self.probe.parents()
+        return self.trial.parents()
 
     def memory_bytes(self) -> float:
-        return self.probe.memory_bytes()
+        return self.trial.memory_bytes()
 
 
 def estimate(
     store: Store, configs: Sequence[RunConfig], device: str, layout: Layout
 ) -> dict[str, Estimate]:
-    """By id. A run whose data is out of reach, or whose probe fails, is left out."""
-    budget = PROBE_COST["cuda" if devices.chosen_gpus(device) else "cpu"]
-    probes, problems = {}, {}
+    """By id. A run whose data is out of reach, or whose trial fails, is left out."""
+    budget = TRIAL_COST["cuda" if devices.chosen_gpus(device) else "cpu"]
+    trials, problems = {}, {}
     for config in configs:
         data = config.data_name()
         try:
             if data not in problems:
-                probe, times = config.shortened(budget, store.cache)
-                probe.prepare(store.cache)
-                probes[config] = Timing(probe=probe, stack=layout.size(config)), times
+                trial, times = config.shortened(budget, store.cache)
+                trial.prepare(store.cache)
+                trials[config] = Timing(trial=trial, stack=layout.size(config)), times
         except UserError as error:
             problems[data] = error
             say(f"{data} is not timed: {error}")
-    if not probes:
+    if not trials:
         return {}
-    timings = {timing.id: timing for timing, _ in probes.values()}
+    timings = {timing.id: timing for timing, _ in trials.values()}
     say(f"Timing {counted(len(timings), 'shape')}.")
     with tempfile.TemporaryDirectory() as name:
         scratch = Store(name)
@@ -87,7 +86,7 @@ def estimate(
             + config.metrics_bytes(),
             timing.stack,
         )
-        for config, (timing, times) in probes.items()
+        for config, (timing, times) in trials.items()
         if "steps" in (found := facts[timing.id])
     }
 
@@ -115,7 +114,7 @@ def measure(timing: Timing, run: "Run") -> None:
     def steps(total: int, parts: Sequence[dict[str, Any]]) -> Any:
         first = now()
         done = 0
-        while done < total and not (probe.is_own_study and now() - first > OWN_STUDY_S):
+        while done < total and not (trial.is_own_study and now() - first > OWN_STUDY_S):
             yield done
             done += 1
         found.update(set_up=first - started, steps=(now() - first) * total / max(1, done))
@@ -123,15 +122,15 @@ def measure(timing: Timing, run: "Run") -> None:
         found.update(state=sum(sizes.values()), model=sizes.get("model", 0))
         raise _TimedError
 
-    stack, probe = Stack([run] * timing.stack), timing.probe
+    stack, trial = Stack([run] * timing.stack), timing.trial
     stack.steps = steps  # type: ignore[method-assign]
-    run.steps = lambda total, **parts: steps(total, [parts])  # type: ignore[method-assign]
     for _ in range(2):  # the first time pays for imports and caches
+        run.steps = lambda total, **parts: steps(total, [parts])  # type: ignore[method-assign]
         started = now()
         try:
-            if probe.stack_key():
-                pkgutil.resolve_name(probe.stack_runner)([probe] * timing.stack, stack)
+            if trial.stack_key():
+                pkgutil.resolve_name(trial.stack_runner)([trial] * timing.stack, stack)
             else:
-                pkgutil.resolve_name(probe.runner)(probe, run)
+                pkgutil.resolve_name(trial.runner)(trial, run)
         except _TimedError:
             run.note(**found)

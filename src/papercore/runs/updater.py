@@ -52,9 +52,9 @@ class Updater:
             for group, rate in zip(self._groups(), self._rates, strict=True):
                 group["lr"] = rate * factor
 
-    def factor(self, step: int, own: float = 1.0) -> float:
-        """On the rate: the study's own, times the warm-up's, times the schedule's."""
-        return own * min(1, (step + 1) / (self._warmup or 1)) * self._schedule(step)
+    def factor(self, step: int, of_study: float = 1.0) -> float:
+        """On the rate: the study's factor, times the warm-up's, times the schedule's."""
+        return of_study * min(1, (step + 1) / (self._warmup or 1)) * self._schedule(step)
 
     def step(self, gradient: Callable[[], Tensor] | None = None) -> None:
         """`gradient` computes the same batch's afresh, and returns its loss."""
@@ -177,6 +177,10 @@ def _build_own(
     first: dict[str, Any] = {"params": list(model.parameters())}
     if _is_factory(code):
         first = {"model": model, "lr": settings.pop("lr"), "steps": steps}
+    spelt = {name.lower(): name for name in inspect.signature(code.load()).parameters}
+    settings = {  # keys are read in lower case
+        name if name in spelt.values() else spelt.get(name, name): v for name, v in settings.items()
+    }
     takes = ", ".join([*first, *(f"{name}=..." for name in settings)])
     try:
         optimizer = code.call(takes, *first.values(), **settings)

@@ -35,7 +35,9 @@ def build_model(config: AttentionConfig, counts: tuple[int, int] | None = None) 
 def restore(config: AttentionConfig, weights: dict[str, Any]) -> Any:
     """The fast model, or the plain one for an attention of the user's own."""
     ids, classes = len(weights["embedding"]), len(weights["readout.bias"])
-    counts = (ids - 1 - config.global_tokens, classes) if own_data.is_own(config.task) else None
+    counts = (
+        (ids - 1 - config.global_tokens, classes) if own_data.is_own_table(config.task) else None
+    )
     model = _either_model(config, counts)  # so that it opens without the user's file
     model.load_state_dict(weights)
     return model

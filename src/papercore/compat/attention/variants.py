@@ -11,7 +11,7 @@ from papercore.attention.parameters import RECIPE_KEYS
 from papercore.attention.tasks import TASKS, TEXT_TASKS
 from papercore.attention.variants import Variant
 from papercore.data.own_code import short_name
-from papercore.runs.progress import counted
+from papercore.errors import counted
 
 
 def variant_of(config: AttentionConfig) -> Variant:
@@ -39,7 +39,7 @@ def title(metrics: pd.DataFrame) -> str:
 
 
 def task_title(task: str) -> str:
-    if own_data.is_own(task):
+    if own_data.is_own_table(task):
         return own_data.name_of(task)
     return TEXT_TASKS.get(task) or TASKS[task].title
 

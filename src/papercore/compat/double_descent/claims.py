@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from papercore.analysis.claims import Claim
 from papercore.analysis.statistics import Bounds
-from papercore.runs.progress import counted
+from papercore.errors import counted
 
 if TYPE_CHECKING:
     import pandas as pd

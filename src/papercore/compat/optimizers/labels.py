@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from papercore.errors import counted
 from papercore.optimizers.architectures import ARCHITECTURES
 from papercore.optimizers.datasets import DATASETS
 from papercore.optimizers.variants import label
-from papercore.runs.progress import counted
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,14 +11,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from papercore.data.files import require_writable
-from papercore.errors import UserError, say
+from papercore.errors import UserError, counted, say
 from papercore.pipeline.remote.host import Host
 from papercore.registry import stored_config
 from papercore.runs.config import digest
 from papercore.runs.folder import RunFolder
 from papercore.runs.integrity import damage, require_intact
 from papercore.runs.lease import Lease, LeaseLostError
-from papercore.runs.progress import counted
 from papercore.runs.store import Store
 
 NOT_RESULTS = ("/runs", "/cache", "/remote", "/slurm", "/wandb", "/hosts", "/imported")

@@ -14,8 +14,8 @@ from matplotlib.lines import Line2D
 
 from papercore.analysis import findings, style
 from papercore.analysis.plots import Plot
+from papercore.errors import counted
 from papercore.pipeline.report.results import effects_of, interval_of
-from papercore.runs.progress import counted
 
 Claim = Mapping[str, Any]
 COLOURS = {

@@ -14,7 +14,7 @@ from papercore.pipeline.report.results import effects_of, spread_of
 Row = dict[str, Any]
 
 
-def table(rows: Sequence[Row], keys: Sequence[str]) -> Table:
+def table(rows: Sequence[Row]) -> Table:
     return Table(
         pd.DataFrame(row["point"] | _cells(row) for row in sorted(rows, key=lambda row: row["id"])),
         "",
