@@ -117,7 +117,7 @@ def test_a_damaged_shipped_run_leaves_its_claim_unjudged(store, capsys):
     for config in plan.configs:
         shutil.copytree(*(o / "laptop/runs" / config.id for o in (ROOT / "outputs", store.outputs)))
     victim = plan.needs["topk-learns-faster"][0].id
-    with (store.outputs / "laptop/runs" / victim / "metrics.jsonl").open("r+") as file:
+    with (store.outputs / "laptop/runs" / victim / "metrics.jsonl.gz").open("r+b") as file:
         file.truncate(600)
     names = run_here(Notebook.find("01"), profile="laptop", figures=wanted, train=False)
     names["session"].compare("top-5", "full", names["frame"], task="even_pairs")

@@ -48,7 +48,7 @@ def test_any_parameter_can_be_tabulated(tmp_path):
     unjudged = claim | {"verdict": "not run", "per_seed": [], "seeds": [], "measured": None}
     unjudged |= {"finding": "not tested", "estimate": None, "interval": None, "estimate_text": ""}
     rows = [claim | {"point": {"seeds": "[1]"}}, unjudged | {"point": {"seeds": "[2]"}}]
-    assert sweep.table(rows, ["seeds"]).data["seeds"].tolist() == ["[1]", "[2]"]
+    assert sweep.table(rows).data["seeds"].tolist() == ["[1]", "[2]"]
     assert sweep.figure(rows, ["seeds"]).data["low"].tolist() == [1, 2, 3]
 
 

@@ -39,7 +39,14 @@ stages:
   - {problem: mnist, stage: small, batch_size: 16, epochs: 10}
   - {problem: mnist, stage: sweep, batch_size: 128, epochs: 20, eval_interval: 4}
   - {problem: mnist, stage: full, batch_size: 256, epochs: 40, eval_interval: 8}
-  - {problem: ptb, stage: small, batch_size: 4, epochs: 100, eval_interval: 10}
+  - problem: ptb
+    stage: small
+    batch_size: 4
+    epochs: 100
+    eval_interval: 10
+    rates:  # lower ones, since seed 11 did best at the smallest of the grids above
+      sgd: [0.032, 0.1, 0.32, 1.0, 3.2]
+      sgd+m: [0.0056, 0.01, 0.018, 0.032, 0.056, 0.1, 0.18, 0.32]
   - {problem: ptb, stage: sweep, batch_size: 32, epochs: 30, eval_interval: 6}
   - {problem: ptb, stage: full, batch_size: 128, epochs: 100, eval_interval: 5}
   - problem: ptb
