@@ -35,10 +35,24 @@ by_problem:
       normalized_gd+m: [0.1, 0.32, 1.0, 3.2]
       sign_descent: [0.001, 0.0032, 0.01, 0.032, 0.1]
       sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
-stages:
-  - {problem: mnist, stage: small, batch_size: 16, epochs: 10}
-  - {problem: mnist, stage: sweep, batch_size: 128, epochs: 20, eval_interval: 4}
-  - {problem: mnist, stage: full, batch_size: 256, epochs: 40, eval_interval: 8}
+stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
+  - problem: mnist
+    stage: small
+    batch_size: 16
+    epochs: 10
+    chosen: {sgd: 0.32, sgd+m: 0.032, adam: 0.01, adam+m: 0.0032}
+  - problem: mnist
+    stage: sweep
+    batch_size: 128
+    epochs: 20
+    eval_interval: 4
+    chosen: {sgd+m: 0.32, adam+m: 0.01}
+  - problem: mnist
+    stage: full
+    batch_size: 256
+    epochs: 40
+    eval_interval: 8
+    chosen: {sgd: 0.32, sgd+m: 0.32, adam: 0.0032, adam+m: 0.01, sign_descent+m: 0.0032}
   - problem: ptb
     stage: small
     batch_size: 4
@@ -47,12 +61,32 @@ stages:
     rates:  # lower ones, since seed 11 did best at the smallest of the grids above
       sgd: [0.032, 0.1, 0.32, 1.0, 3.2]
       sgd+m: [0.0056, 0.01, 0.018, 0.032, 0.056, 0.1, 0.18, 0.32]
-  - {problem: ptb, stage: sweep, batch_size: 32, epochs: 30, eval_interval: 6}
-  - {problem: ptb, stage: full, batch_size: 128, epochs: 100, eval_interval: 5}
+    chosen: {sgd: 0.1, sgd+m: 0.018, adam: 0.0032, adam+m: 0.0032}
+  - problem: ptb
+    stage: sweep
+    batch_size: 32
+    epochs: 30
+    eval_interval: 6
+    chosen: {sgd+m: 0.56, adam+m: 0.0056}
+  - problem: ptb
+    stage: full
+    batch_size: 128
+    epochs: 100
+    eval_interval: 5
+    chosen:
+      sgd: 1.0
+      sgd+m: 1.0
+      adam: 0.01
+      adam+m: 0.018
+      normalized_gd: 1.0
+      normalized_gd+m: 0.32
+      sign_descent: 0.032
+      sign_descent+m: 0.0032
   - problem: ptb
     stage: no-dropout
     batch_size: 128
     epochs: 100
     eval_interval: 2
     methods: [sgd+m, adam+m, sign_descent+m]
+    chosen: {sgd+m: 0.56, adam+m: 0.01, sign_descent+m: 0.001}
 variants: [{optimizer: muon, rates: [0.001, 0.0032, 0.01, 0.032, 0.1]}]
