@@ -1,4 +1,4 @@
-# Our own question, so no paper sets its size. The transformer is the one that `laptop` has in 08.
+# Our own question, so no paper sets its size. The transformer is that of `laptop` in 08, on less text.
 #   papercore run 12 --profile paper
 # With nothing in `chosen`, every seed runs every step size: 4 methods x 3 sizes x 6 seeds of them.
 base: paper

@@ -1,4 +1,4 @@
-# Our own questions, so no paper sets their size. The two networks are those of `laptop` in 08.
+# Our own questions, so no paper sets their size. The two networks are those of `laptop` in 08, on less data.
 #   papercore run 13 --profile paper
 # A batch is the whole training set, so that the probe sees all of it.
 base: paper
