@@ -1,10 +1,10 @@
-# Evidence on a CPU: the start of MNIST and of PTB, with a narrow Transformer-XL.
+# Evidence on a CPU: the start of MNIST, and a narrow Transformer-XL on 15,000 tokens of PTB.
 #   papercore run 08 --profile laptop
-# 423 runs. Each grid was widened until its best step size lay inside it.
+# 154 runs on the tuning seed, and 28 arms x 5 seeds at the step sizes that it chose. About 2.5 core-hours.
 base: paper
 profile: laptop
 device: auto
-seeds: [0, 1, 2]
+sweep_methods: [sgd+m, adam+m]
 problems: [mnist, ptb]
 by_problem:
   - problem: mnist
@@ -17,7 +17,7 @@ by_problem:
       adam+m: [0.001, 0.0032, 0.01, 0.032]
       sign_descent+m: [0.0001, 0.00032, 0.001, 0.0032, 0.01]
   - problem: ptb
-    n_train: 4224
+    n_train: 15000
     n_valid: 2000
     vocab_size: 1000
     d_model: 32
@@ -27,25 +27,65 @@ by_problem:
     n_layers: 2
     seq_len: 32
     rates:
-      sgd: [0.32, 1.0, 3.2]
-      sgd+m: [0.056, 0.1, 0.18, 0.32, 0.56, 1.0, 1.8]
-      adam: [0.001, 0.0032, 0.01, 0.032]
-      adam+m: [0.0018, 0.0032, 0.0056, 0.01, 0.018, 0.032]
+      sgd: [0.1, 0.32, 1.0, 3.2]
+      sgd+m: [0.018, 0.032, 0.056, 0.1, 0.18, 0.32, 0.56, 1.0, 1.8]
+      adam: [0.00032, 0.001, 0.0032, 0.01, 0.032]
+      adam+m: [0.00056, 0.001, 0.0018, 0.0032, 0.0056, 0.01, 0.018, 0.032]
       normalized_gd: [0.32, 1.0, 3.2]
       normalized_gd+m: [0.1, 0.32, 1.0, 3.2]
       sign_descent: [0.001, 0.0032, 0.01, 0.032, 0.1]
       sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
-stages:
-  - {problem: mnist, stage: small, batch_size: 16, epochs: 10}
-  - {problem: mnist, stage: sweep, batch_size: 128, epochs: 20, eval_interval: 4}
-  - {problem: mnist, stage: full, batch_size: 256, epochs: 40, eval_interval: 8}
-  - {problem: ptb, stage: small, batch_size: 4, epochs: 10}
-  - {problem: ptb, stage: sweep, batch_size: 32, epochs: 30, eval_interval: 6}
-  - {problem: ptb, stage: full, batch_size: 128, epochs: 100, eval_interval: 10}
+stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
+  - problem: mnist
+    stage: small
+    batch_size: 16
+    epochs: 10
+    chosen: {sgd: 0.32, sgd+m: 0.032, adam: 0.01, adam+m: 0.0032}
+  - problem: mnist
+    stage: sweep
+    batch_size: 128
+    epochs: 20
+    eval_interval: 4
+    chosen: {sgd+m: 0.32, adam+m: 0.01}
+  - problem: mnist
+    stage: full
+    batch_size: 256
+    epochs: 40
+    eval_interval: 8
+    chosen: {sgd: 0.32, sgd+m: 0.32, adam: 0.0032, adam+m: 0.01, sign_descent+m: 0.0032}
+  - problem: ptb
+    stage: small
+    batch_size: 4
+    epochs: 100
+    eval_interval: 10
+    rates:  # lower ones, since seed 11 did best at the smallest of the grids above
+      sgd: [0.032, 0.1, 0.32, 1.0, 3.2]
+      sgd+m: [0.0056, 0.01, 0.018, 0.032, 0.056, 0.1, 0.18, 0.32]
+    chosen: {sgd: 0.1, sgd+m: 0.018, adam: 0.0032, adam+m: 0.0032}
+  - problem: ptb
+    stage: sweep
+    batch_size: 32
+    epochs: 30
+    eval_interval: 6
+    chosen: {sgd+m: 0.56, adam+m: 0.0056}
+  - problem: ptb
+    stage: full
+    batch_size: 128
+    epochs: 100
+    eval_interval: 5
+    chosen:
+      sgd: 1.0
+      sgd+m: 1.0
+      adam: 0.01
+      adam+m: 0.018
+      normalized_gd: 1.0
+      normalized_gd+m: 0.32
+      sign_descent: 0.032
+      sign_descent+m: 0.0032
   - problem: ptb
     stage: no-dropout
     batch_size: 128
     epochs: 100
-    eval_interval: 10
+    eval_interval: 2
     methods: [sgd+m, adam+m, sign_descent+m]
-tuning_seed: null
+    chosen: {sgd+m: 0.56, adam+m: 0.01, sign_descent+m: 0.001}
