@@ -1,6 +1,49 @@
-# Muon as one more arm of what `laptop` ships.
+# `laptop` again, with PTB's loss measured as it is trained, without memory; and Muon as one more arm.
 #   papercore run 08 --profile evidence --reuse-export
-# About 1.5 core-hours, if seed 11 is run first and Muon's step sizes added to `chosen`: see docs/findings.md.
+# About 3.5 core-hours, if seed 11 is run first and its choices added as `chosen`: see docs/findings.md.
 base: laptop
 profile: evidence
+eval_mem_len: 0
 variants: [{optimizer: muon, rates: [0.00032, 0.001, 0.0032, 0.01, 0.032, 0.1]}]
+stages:
+  - problem: mnist
+    stage: small
+    batch_size: 16
+    epochs: 10
+    chosen: {sgd: 0.32, sgd+m: 0.032, adam: 0.01, adam+m: 0.0032}
+  - problem: mnist
+    stage: sweep
+    batch_size: 128
+    epochs: 20
+    eval_interval: 4
+    chosen: {sgd+m: 0.32, adam+m: 0.01}
+  - problem: mnist
+    stage: full
+    batch_size: 256
+    epochs: 40
+    eval_interval: 8
+    chosen: {sgd: 0.32, sgd+m: 0.32, adam: 0.0032, adam+m: 0.01, sign_descent+m: 0.0032}
+  - problem: ptb
+    stage: small
+    batch_size: 4
+    epochs: 100
+    eval_interval: 10
+    rates:  # lower ones, since seed 11 did best at the smallest of the grids above
+      sgd: [0.032, 0.1, 0.32, 1.0, 3.2]
+      sgd+m: [0.0056, 0.01, 0.018, 0.032, 0.056, 0.1, 0.18, 0.32]
+  - problem: ptb
+    stage: sweep
+    batch_size: 32
+    epochs: 30
+    eval_interval: 6
+  - problem: ptb
+    stage: full
+    batch_size: 128
+    epochs: 100
+    eval_interval: 5
+  - problem: ptb
+    stage: no-dropout
+    batch_size: 128
+    epochs: 100
+    eval_interval: 2
+    methods: [sgd+m, adam+m, sign_descent+m]
