@@ -1,8 +1,40 @@
 # `laptop` again, with PTB's loss measured as it is trained, without memory; and Muon as one more arm.
 #   papercore run 08 --profile evidence --reuse-export
 # About 3.5 core-hours, if seed 11 is run first and its choices added as `chosen`: see docs/findings.md.
-base: laptop
+base: paper
 profile: evidence
+device: auto
+sweep_methods: [sgd+m, adam+m]
+problems: [mnist, ptb]
+by_problem:
+  - problem: mnist
+    n_train: 512
+    n_valid: 500
+    rates:
+      sgd: [0.1, 0.32, 1.0, 3.2]
+      sgd+m: [0.01, 0.032, 0.1, 0.32, 1.0]
+      adam: [0.001, 0.0032, 0.01, 0.032]
+      adam+m: [0.001, 0.0032, 0.01, 0.032]
+      sign_descent+m: [0.0001, 0.00032, 0.001, 0.0032, 0.01]
+  - problem: ptb
+    n_train: 15000
+    n_valid: 2000
+    vocab_size: 1000
+    d_model: 32
+    d_head: 16
+    d_mlp: 64
+    n_heads: 2
+    n_layers: 2
+    seq_len: 32
+    rates:
+      sgd: [0.1, 0.32, 1.0, 3.2]
+      sgd+m: [0.018, 0.032, 0.056, 0.1, 0.18, 0.32, 0.56, 1.0, 1.8]
+      adam: [0.00032, 0.001, 0.0032, 0.01, 0.032]
+      adam+m: [0.00056, 0.001, 0.0018, 0.0032, 0.0056, 0.01, 0.018, 0.032]
+      normalized_gd: [0.32, 1.0, 3.2]
+      normalized_gd+m: [0.1, 0.32, 1.0, 3.2]
+      sign_descent: [0.001, 0.0032, 0.01, 0.032, 0.1]
+      sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
 eval_mem_len: 0
 variants: [{optimizer: muon, rates: [0.00032, 0.001, 0.0032, 0.01, 0.032, 0.1]}]
 stages:
