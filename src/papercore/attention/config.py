@@ -116,16 +116,13 @@ class AttentionConfig(RunConfig):
             paper |= {"vocab_size": 1000} if task == "pydoc" else {}
         else:
             paper = {"epochs": TASKS[task].epochs, "n_train": 5000, "n_valid": 2000, "seq_len": 40}
+        lacks_a_size = not {"n_train", "n_valid", "seq_len"} <= set(given)
         if task == "listops":
             paper |= {"n_layers": 10, "lr": 1.0, "lr_decay": 0.99, "seq_len": 600}
             folder = given.get("data_folder")
-            if isinstance(folder, str) and not {"n_train", "n_valid", "seq_len"} <= set(given):
+            if isinstance(folder, str) and lacks_a_size:
                 paper |= data.sizes_of_files(locate(folder))
-        if own_data.is_own_table(given.get("task")) and not {
-            "n_train",
-            "n_valid",
-            "seq_len",
-        } <= set(given):
+        if own_data.is_own_table(given.get("task")) and lacks_a_size:
             paper |= own_data.read(given["task"]).sizes
         if bare(given.get("optimizer", "sgd")) != "sgd":
             paper |= {"lr": 1e-3, "lr_decay": 0.99999}

@@ -152,11 +152,9 @@ class Parameters(StudyParameters, Recipe):
         plain: dict[str, Any] = {"masks": ["full"], "variants": [], "attention": []}
         plain |= dict.fromkeys(["schedule", "warmup_steps"] * bool(recipe["schedule"]))
         if is_an_idea(recipe["optimizer"]):  # a rate that was set for it would not suit SGD
-            before = self.model_dump(include=set(RATE_KEYS)) | self.replaced
-            plain |= {
-                key: before[key] if "optimizer" in self.changed else None for key in RATE_KEYS
-            }
-            plain |= {"optimizer": None, "optimizer_args": None}
+            plain |= dict.fromkeys(["optimizer", "optimizer_args", *RATE_KEYS])
+            if "optimizer" in self.changed:  # then the profile's rates were not meant for it
+                plain |= {key: self.replaced.get(key, getattr(self, key)) for key in RATE_KEYS}
             plain["changed"] = [key for key in self.changed if key not in RATE_KEYS]
         found: dict[str, list[AttentionConfig]] = {}
         for runs in by_variant.values():

@@ -77,10 +77,8 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
 
 def gpu_warning(plans: Sequence[Plan]) -> str:
     """Of runs that are too large for this machine's GPU; or if it has none, for a common one."""
-    device, missing = (
-        plans[0].session.values["device"],
-        common_store(plans).missing(all_runs(plans)),
-    )
+    device = plans[0].session.values["device"]
+    missing = common_store(plans).missing(all_runs(plans))
     if device == "cpu" or not too_large(missing, SMALLEST_GPU):
         return ""
     usual = COMMON_GPU if device.startswith("cuda") else math.inf
