@@ -8,7 +8,7 @@ import torch
 from helpers import numbers, run_here, small_digits, small_text, tiny, trained
 
 from papercore import UserError, load_model
-from papercore.attention import LandscapeConfig
+from papercore.attention import LandscapeConfig, MeasurementParameters
 from papercore.double_descent import TranslationConfig, calibration
 from papercore.double_descent.data import load_dataset
 from papercore.double_descent.scoring import make_batches
@@ -58,6 +58,15 @@ def test_chosen_and_matched_checkpoints_have_their_epochs_loss(store):
         trained(store, patch := LandscapeConfig(parent=parent, checkpoint=checkpoint, level=3))
         (grid,) = LandscapeConfig.collect(store, [patch]).grids
         assert (grid.step, grid.centre) == (epoch, pytest.approx(losses[epoch - 1]))
+
+
+@pytest.mark.parametrize(("changed", "expected"), [([], {1, 2, 3}), (["seeds"], {1})])
+def test_matched_grids_have_further_seeds_unless_the_user_names_the_seeds(changed, expected):
+    settings = MeasurementParameters(
+        seeds=[1], matched_seeds=[1, 2, 3], matched_loss=0.1, changed=changed
+    )
+    assert {run.parent.seed for run in settings.matched_grids("even_pairs")} == expected
+    assert {run.parent.seed for run in settings.grids("even_pairs", all_seeds=True)} == {1}
 
 
 def test_drawn_batches_keep_every_token_with_its_successor(store):

@@ -1,6 +1,7 @@
 # `laptop` again, with PTB's loss measured as it is trained, without memory; and Muon as one more arm.
 #   papercore run 08 --profile evidence --reuse-export
-# About 3.5 core-hours, if seed 11 is run first and its choices added as `chosen`: see docs/findings.md.
+# The grids lie around the best step sizes of `laptop`. One whose best is at an edge is to be widened.
+# About 3 core-hours, if seed 11 is run first and its choices added as `chosen`: see docs/findings.md.
 base: paper
 profile: evidence
 device: auto
@@ -27,14 +28,14 @@ by_problem:
     n_layers: 2
     seq_len: 32
     rates:
-      sgd: [0.1, 0.32, 1.0, 3.2]
-      sgd+m: [0.018, 0.032, 0.056, 0.1, 0.18, 0.32, 0.56, 1.0, 1.8]
-      adam: [0.00032, 0.001, 0.0032, 0.01, 0.032]
-      adam+m: [0.00056, 0.001, 0.0018, 0.0032, 0.0056, 0.01, 0.018, 0.032]
+      sgd: [0.32, 1.0, 3.2]
+      sgd+m: [0.32, 0.56, 1.0, 1.8]
+      adam: [0.0032, 0.01, 0.032]
+      adam+m: [0.0056, 0.01, 0.018, 0.032]
       normalized_gd: [0.32, 1.0, 3.2]
-      normalized_gd+m: [0.1, 0.32, 1.0, 3.2]
-      sign_descent: [0.001, 0.0032, 0.01, 0.032, 0.1]
-      sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
+      normalized_gd+m: [0.1, 0.32, 1.0]
+      sign_descent: [0.01, 0.032, 0.1]
+      sign_descent+m: [0.001, 0.0032, 0.01]
 eval_mem_len: 0
 variants: [{optimizer: muon, rates: [0.00032, 0.001, 0.0032, 0.01, 0.032, 0.1]}]
 stages:
@@ -60,14 +61,17 @@ stages:
     batch_size: 4
     epochs: 100
     eval_interval: 10
-    rates:  # lower ones, since seed 11 did best at the smallest of the grids above
-      sgd: [0.032, 0.1, 0.32, 1.0, 3.2]
-      sgd+m: [0.0056, 0.01, 0.018, 0.032, 0.056, 0.1, 0.18, 0.32]
+    rates:
+      sgd: [0.032, 0.1, 0.32]
+      sgd+m: [0.01, 0.018, 0.032, 0.056]
+      adam: [0.001, 0.0032, 0.01]
+      adam+m: [0.001, 0.0018, 0.0032, 0.0056]
   - problem: ptb
     stage: sweep
     batch_size: 32
     epochs: 30
     eval_interval: 6
+    rates: {adam+m: [0.0032, 0.0056, 0.01, 0.018]}
   - problem: ptb
     stage: full
     batch_size: 128

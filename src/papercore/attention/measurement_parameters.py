@@ -38,6 +38,7 @@ class MeasurementParameters(Parameters):
     matched_loss: Positive | None = None  # the training loss at which two models are compared
     matched_planes: Several[Seed] = Field(default=[11111, 22222, 33333, 44444, 55555])
     matched_size: GridSize = 11  # its grids cover radius 0.5 alone
+    matched_seeds: Several[Seed] = Field(default=[])  # none: `seeds`
     extent: Extent = 1.0
     directions: Annotated[str, one_of("tensor", "filter")] = "tensor"
     direction_seeds: Annotated[Several[Seed], Field(min_length=1)] = Field(default=[11111])
@@ -64,10 +65,12 @@ class MeasurementParameters(Parameters):
         """Several planes through each seed's models, where each first has `matched_loss`."""
         if not self.matched_loss:
             return []
+        seeds = self.seeds if "seeds" in self.changed else self.matched_seeds or self.seeds
+        of_seeds = self.model_copy(update={"seeds": seeds})
         shared = {"checkpoint": "matched", "n_examples": self.n_examples, "extent": 0.5}
         grids = [
             shared | {"parent": parent, "directions": self.directions, "direction_seed": plane}
-            for parent in self._parents(task, True, {"keep_at_loss": self.matched_loss})
+            for parent in of_seeds._parents(task, True, {"keep_at_loss": self.matched_loss})
             for plane in self.matched_planes
         ]
         return self._patches(grids, self.matched_size)
@@ -128,7 +131,8 @@ class MeasurementParameters(Parameters):
 
 
 _OF_FIGURES = ["activations", "grid_size", "contour_levels", "shared_scale", "csv_points"]
-_OF_FIGURES += ["percentiles", "radius", "matched_loss", "matched_planes", "matched_size"]
+_OF_FIGURES += ["percentiles", "radius"]
+_OF_FIGURES += ["matched_loss", "matched_planes", "matched_size", "matched_seeds"]
 _OF_PLANES = ["extent", "directions", "direction_seeds", "explorer_size", "explorer_examples"]
 _OF_PLANES += ["explorer_seeds", "curvature_size"]
 
