@@ -208,6 +208,7 @@ def test_a_caption_counts_the_tuning_seed_apart():
     assert scale(runs, chooser=11).endswith(" · 2 seeds, and 1 to choose")
     assert scale(runs[2:], chooser=11).endswith(" · 1 seed")
     assert scale(runs).endswith(" · 3 seeds")
+    assert scale([*runs, tiny(task="parity")]).endswith(" · 1 to 3 seeds")
 
 
 def test_the_trivial_baseline_sees_the_last_token_of_a_short_row(tmp_path):

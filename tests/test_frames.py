@@ -110,7 +110,7 @@ def test_a_diverged_seed_stays_in_seaborns_median_and_in_the_csv():
     assert list(ax.lines[0].get_ydata()) == [4, 2]
     assert analysis.tidy(ax).legends[0].get_texts()[0].get_text() == "a (1 diverged)"
     last = analysis.over_seeds(frame, "train_loss", ["epoch"]).iloc[-1]
-    assert last.tolist() == pytest.approx([1, 2, 1.5, math.nan, 3, 1], nan_ok=True)
+    assert last.tolist() == pytest.approx([1, 2, 1, math.nan, 3, 1], nan_ok=True)
     assert analysis.at_the_end(made_up([[math.inf]]), "train_loss") == "a diverged."
 
 
@@ -119,7 +119,7 @@ def test_few_seeds_are_drawn_and_many_get_their_quartiles():
         ax, frame = analysis.panels(1)[1][0], made_up([[s, s] for s in range(count)])
         analysis.add_spread(frame, x="epoch", y="train_loss", ax=ax, palette={"a": "red"})
         assert (len(ax.lines), len(ax.collections)) == (lines, bands)
-    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {1.25, 3.75}
+    assert set(ax.collections[0].get_paths()[0].vertices[:, 1]) == {1, 4}  # seeds' own values
 
 
 def test_many_diverged_runs_take_one_line(store, capsys):

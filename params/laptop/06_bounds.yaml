@@ -4,7 +4,8 @@
 base: paper
 profile: laptop
 device: auto
-seeds: [153476998, 235510766, 205084180, 129959864, 149896109]
+seeds:
+  [153476998, 235510766, 205084180, 129959864, 149896109, 140439608, 145017219, 162518970, 245293503, 152674004]
 tasks: [even_pairs, missing_duplicates, listops]
 by_task:
   - {task: even_pairs, epochs: 60}

@@ -21,6 +21,9 @@ def add_spread(
 ) -> str:
     """A thin line for each seed; or with more than five seeds, a band between the quartiles.
 
+    A quartile is the nearest seed's value: between one that has learnt and one that has not, no
+    run lies.
+
     It takes the arguments of `sns.lineplot`, and returns words for the caption. Without `band`
     the seeds are drawn however many they are.
     """
@@ -29,7 +32,7 @@ def add_spread(
     for (name, *_), rows in shown.dropna(subset=y).groupby(keys, sort=False):
         seeds = rows.pivot_table(y, index=x, columns="seed", sort=others.get("sort", True))
         if band and seeds.shape[1] > MOST_SEEDS_DRAWN:
-            low, high = (seeds.quantile(share, axis=1) for share in (0.25, 0.75))
+            low, high = seeds.T.quantile([0.25, 0.75], interpolation="nearest").to_numpy()
             ax.fill_between(seeds.index, low, high, color=palette[name], alpha=0.15, lw=0)
             marks.add("bands are quartiles")
         elif seeds.shape[1] > 1:

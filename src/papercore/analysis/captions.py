@@ -17,9 +17,9 @@ def scale(configs: Iterable[RunConfig], chooser: int | None = None) -> str:
     `chooser` is a seed that only chooses step sizes or widths, and is counted apart.
     """
     found: dict[str, dict[str, list[Any]]] = {}
-    seeds: dict[str, set[Any]] = {}
+    seeds: dict[tuple[str, str], set[Any]] = {}
     for config in configs:
-        seeds.setdefault(config.label(), set()).add(config.columns().get("seed"))
+        seeds.setdefault((config.title(), config.label()), set()).add(config.columns().get("seed"))
         for phrase, value in config.sizes().items():
             values = found.setdefault(config.title(), {}).setdefault(phrase, [])
             if value is not None and value not in values:

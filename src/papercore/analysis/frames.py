@@ -121,11 +121,11 @@ def over_seeds(frame: pd.DataFrame, y: str, by: Sequence[str], x: str = "") -> p
 
     The median of a column `x` is added, such as the seconds that an epoch's end took to reach.
     """
-    values = frame[y].clip(upper=_HUGE)
+    values = frame[y].clip(upper=_HUGE)  # infinity would spoil its neighbours
     values = values.mask(_is_lost(frame, y), -_HUGE) if y.endswith(SCORES) else values
     groups = frame.assign(**{y: values}).groupby(list(by), sort=False)
-    shares = {"median": 0.5, "q25": 0.25, "q75": 0.75}  # infinity would spoil its neighbours
-    table = pd.DataFrame({name: groups[y].quantile(share) for name, share in shares.items()})
+    low, high = (groups[y].quantile(share, "nearest") for share in (0.25, 0.75))  # as `add_spread`
+    table = pd.DataFrame({"median": groups[y].quantile(0.5), "q25": low, "q75": high})
     counts = {"seeds": groups["seed"].nunique(), "diverged": groups["diverged"].sum()}
     if x and x not in by:
         counts[x] = groups[x].median()
