@@ -38,7 +38,7 @@ by_problem:
       sign_descent+m: [0.001, 0.0032, 0.01]
 eval_mem_len: 0
 variants: [{optimizer: muon, rates: [0.00032, 0.001, 0.0032, 0.01, 0.032, 0.1]}]
-stages:
+stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
   - problem: mnist
     stage: small
     batch_size: 16
@@ -62,24 +62,37 @@ stages:
     epochs: 100
     eval_interval: 10
     rates:
-      sgd: [0.032, 0.1, 0.32]
+      sgd: [0.032, 0.1, 0.32, 1.0]
       sgd+m: [0.01, 0.018, 0.032, 0.056]
-      adam: [0.001, 0.0032, 0.01]
+      adam: [0.00032, 0.001, 0.0032, 0.01]
       adam+m: [0.001, 0.0018, 0.0032, 0.0056]
+    chosen: {sgd: 0.32, sgd+m: 0.018, adam: 0.001, adam+m: 0.0018}
   - problem: ptb
     stage: sweep
     batch_size: 32
     epochs: 30
     eval_interval: 6
     rates: {adam+m: [0.0032, 0.0056, 0.01, 0.018]}
+    chosen: {sgd+m: 0.56, adam+m: 0.0056}
   - problem: ptb
     stage: full
     batch_size: 128
     epochs: 100
     eval_interval: 5
+    chosen:
+      sgd: 1.0
+      sgd+m: 1.0
+      adam: 0.01
+      adam+m: 0.018
+      normalized_gd: 1.0
+      normalized_gd+m: 0.32
+      sign_descent: 0.032
+      sign_descent+m: 0.0032
   - problem: ptb
     stage: no-dropout
     batch_size: 128
     epochs: 100
     eval_interval: 2
     methods: [sgd+m, adam+m, sign_descent+m]
+    rates: {adam+m: [0.0056, 0.01, 0.018, 0.032, 0.056]}
+    chosen: {sgd+m: 0.56, adam+m: 0.032, sign_descent+m: 0.0032}
