@@ -32,12 +32,12 @@ def test_the_readme_has_the_shipped_findings():
     assert TABLE.search(README.read_text(encoding="utf-8"))[0] == claims_table()
 
 
-def test_every_claim_has_one_headline_and_three_seeds():
+def test_every_claim_has_one_headline_with_five_seeds():
     claims = json.loads((SHIPPED / "claims.json").read_bytes())
     headlines = [claim["id"].partition("/")[0] for claim in claims if claim["headline"]]
     assert sorted(headlines) == sorted({claim["id"].partition("/")[0] for claim in claims})
     assert len(headlines) == 23
-    assert min(len(claim["per_seed"]) for claim in claims if claim["headline"]) >= 3
+    assert min(len(claim["per_seed"]) for claim in claims if claim["headline"]) >= 5
 
 
 def test_the_export_holds_the_profiles_runs_and_no_others():

@@ -1,4 +1,4 @@
-# Noise on five seeds, each with its own batches, and DistilBERT on 200 batches of SQuAD.
+# `laptop`, and DistilBERT on 200 batches of SQuAD.
 #   papercore run 07 --profile evidence --reuse-export
 # About a core-hour. It needs the extra `squad`.
 base: paper

@@ -1,7 +1,6 @@
-# `laptop` again, with PTB's loss measured as it is trained, without memory; and Muon as one more arm.
+# Muon as one more arm of `laptop`.
 #   papercore run 08 --profile evidence --reuse-export
-# The grids lie around the best step sizes of `laptop`. One whose best is at an edge is to be widened.
-# About 3 core-hours, if seed 11 is run first and its choices added as `chosen`: see docs/findings.md.
+# About 1.3 core-hours, if seed 11 is run first and its choices added as `chosen`: see docs/findings.md.
 base: paper
 profile: evidence
 device: auto

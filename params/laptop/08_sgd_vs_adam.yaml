@@ -1,6 +1,6 @@
 # Evidence on a CPU: the start of MNIST, and a narrow Transformer-XL on 15,000 tokens of PTB.
 #   papercore run 08 --profile laptop
-# 154 runs on the tuning seed, and 28 arms x 5 seeds at the step sizes that it chose. About 2.5 core-hours.
+# A grid for each of 28 arms on the tuning seed, then 5 seeds at the best of each. About 2.5 core-hours.
 base: paper
 profile: laptop
 device: auto
@@ -27,14 +27,15 @@ by_problem:
     n_layers: 2
     seq_len: 32
     rates:
-      sgd: [0.1, 0.32, 1.0, 3.2]
-      sgd+m: [0.018, 0.032, 0.056, 0.1, 0.18, 0.32, 0.56, 1.0, 1.8]
-      adam: [0.00032, 0.001, 0.0032, 0.01, 0.032]
-      adam+m: [0.00056, 0.001, 0.0018, 0.0032, 0.0056, 0.01, 0.018, 0.032]
+      sgd: [0.32, 1.0, 3.2]
+      sgd+m: [0.32, 0.56, 1.0, 1.8]
+      adam: [0.0032, 0.01, 0.032]
+      adam+m: [0.0056, 0.01, 0.018, 0.032]
       normalized_gd: [0.32, 1.0, 3.2]
-      normalized_gd+m: [0.1, 0.32, 1.0, 3.2]
-      sign_descent: [0.001, 0.0032, 0.01, 0.032, 0.1]
-      sign_descent+m: [0.00032, 0.001, 0.0032, 0.01]
+      normalized_gd+m: [0.1, 0.32, 1.0]
+      sign_descent: [0.01, 0.032, 0.1]
+      sign_descent+m: [0.001, 0.0032, 0.01]
+eval_mem_len: 0  # so that the loss that is measured is the one that is trained
 stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
   - problem: mnist
     stage: small
@@ -58,15 +59,18 @@ stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
     batch_size: 4
     epochs: 100
     eval_interval: 10
-    rates:  # lower ones, since seed 11 did best at the smallest of the grids above
-      sgd: [0.032, 0.1, 0.32, 1.0, 3.2]
-      sgd+m: [0.0056, 0.01, 0.018, 0.032, 0.056, 0.1, 0.18, 0.32]
-    chosen: {sgd: 0.1, sgd+m: 0.018, adam: 0.0032, adam+m: 0.0032}
+    rates:
+      sgd: [0.032, 0.1, 0.32, 1.0]
+      sgd+m: [0.01, 0.018, 0.032, 0.056]
+      adam: [0.00032, 0.001, 0.0032, 0.01]
+      adam+m: [0.001, 0.0018, 0.0032, 0.0056]
+    chosen: {sgd: 0.32, sgd+m: 0.018, adam: 0.001, adam+m: 0.0018}
   - problem: ptb
     stage: sweep
     batch_size: 32
     epochs: 30
     eval_interval: 6
+    rates: {adam+m: [0.0032, 0.0056, 0.01, 0.018]}
     chosen: {sgd+m: 0.56, adam+m: 0.0056}
   - problem: ptb
     stage: full
@@ -88,4 +92,5 @@ stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
     epochs: 100
     eval_interval: 2
     methods: [sgd+m, adam+m, sign_descent+m]
-    chosen: {sgd+m: 0.56, adam+m: 0.01, sign_descent+m: 0.001}
+    rates: {adam+m: [0.0056, 0.01, 0.018, 0.032, 0.056]}
+    chosen: {sgd+m: 0.56, adam+m: 0.032, sign_descent+m: 0.0032}
