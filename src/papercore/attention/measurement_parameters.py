@@ -65,8 +65,7 @@ class MeasurementParameters(Parameters):
         """Several planes through each seed's models, where each first has `matched_loss`."""
         if not self.matched_loss:
             return []
-        seeds = self.seeds if "seeds" in self.changed else self.matched_seeds or self.seeds
-        of_seeds = self.model_copy(update={"seeds": seeds})
+        of_seeds = self.model_copy(update={"seeds": self._seeds_for(self.matched_seeds)})
         shared = {"checkpoint": "matched", "n_examples": self.n_examples, "extent": 0.5}
         grids = [
             shared | {"parent": parent, "directions": self.directions, "direction_seed": plane}

@@ -114,6 +114,10 @@ class Parameters(StudyParameters, Recipe):
         data = {"task": task, "data_title": telling_name(task, files, _title_of)}
         return AttentionConfig.parse(self.layered(recipes, last) | data, task)
 
+    def _seeds_for(self, listed: list[int]) -> list[int]:
+        """Those `listed` for one comparison; or `seeds`, if none are or the user has set those."""
+        return self.seeds if "seeds" in self.changed else listed or self.seeds
+
     def _seed_count(
         self, run: AttentionConfig, layout: str, n_seeds: dict[str, int] | int | None
     ) -> int:
@@ -260,7 +264,7 @@ class SweepParameters(Parameters):
 
     @property
     def _judged_seeds(self) -> list[int]:
-        return self.seeds if "seeds" in self.changed else self.control_seeds or self.seeds
+        return self._seeds_for(self.control_seeds)
 
     def _combinations(self, arm: str) -> list[dict[str, float]]:
         grid = self.tried.get(arm)
