@@ -1,4 +1,4 @@
-"""Every model of the optimiser study on its real data. The SQuAD tests download two models."""
+"""Every model of the optimiser study on its real data. The SQuAD tests download three models."""
 
 import gzip
 import json
@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("real_data")]
 CIFAR = {"dataset": "cifar10", "part": "first2000", "n_train": 32, "n_valid": 8, "batch_size": 16}
 TEXT = {"n_valid": 130, "batch_size": 2, "optimizer": "adam", "lr": 1e-4}
 SQUAD = {"dataset": "squad", "part": "dev", "optimizer": "adam", "lr": 3e-5}
+SMALL_BERT = {"weights": "sentence-transformers/all-MiniLM-L6-v2", "lr": 3e-4}
 
 
 def needs(file):
@@ -54,7 +55,7 @@ def test_lenet5_passes_95_percent_after_one_epoch(store):
         ),
         SQUAD
         | {"model": "distilbert_base_pretrained", "n_train": 8, "n_valid": 2, "batch_size": 4},
-        SQUAD | {"n_train": 2, "n_valid": 1, "batch_size": 1},
+        SQUAD | SMALL_BERT | {"n_train": 2, "n_valid": 1, "batch_size": 1},
     ],
     ids=lambda settings: f"{settings['dataset']}-{settings.get('model', 'default')}",
 )
