@@ -1,10 +1,10 @@
-"""Stacks at the paper's size: operator calls and memory. `gpu_speed.py` has their speed."""
+"""Stacks: operator calls, memory, and speed on a CPU. `gpu_speed.py` has their speed on a GPU."""
 
 import sys
 from collections.abc import Callable
 
 import torch
-from harness import count_calls, fresh_processes, peak_bytes, start
+from harness import compare, count_calls, fresh_processes, peak_bytes, start
 
 from papercore.attention import AttentionConfig
 from papercore.attention.building import build_optimizer, keys_for
@@ -64,6 +64,24 @@ def anywhere() -> list[bool]:
     return met
 
 
+def on_a_cpu(name: str, config: AttentionConfig, members: int) -> bool:
+    """Ten steps of each run, one run after another, against ten steps of their stack."""
+    solo, stack = step(config, 1), step(config, members)
+    return compare(
+        f"{members} runs, {name}",
+        lambda: [solo() for _ in range(10 * members)],
+        lambda: [stack() for _ in range(10)],
+        rounds=5,
+        target=1,
+    )
+
+
 if __name__ == "__main__":
     start()
-    sys.exit(not all(anywhere()))
+    half = AttentionConfig(d_model=32, d_mlp=32, n_layers=3, seq_len=15, dropout=0)
+    met = [
+        *anywhere(),
+        on_a_cpu("half size", half, 10),
+        on_a_cpu("full size", AttentionConfig(), 3),
+    ]
+    sys.exit(not all(met))
