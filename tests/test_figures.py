@@ -118,3 +118,8 @@ def test_a_sweep_has_a_panel_for_each_value_and_compares_with_full():
     assert table["largest_gap"].tolist() == pytest.approx([0.45, 0])
     assert table["speed_up"].tolist() == ["2", "1"]
     assert table["speed_up_to_best"].tolist() == [2, 1]
+
+
+def test_a_table_does_not_round_the_settings_in_its_index():
+    losses = pd.DataFrame({"loss": [0.9999, 0.5]}, index=pd.Index([0.9999, 0.9], name="decay"))
+    assert Table(losses).about()["cells"][1:] == [["0.9999", "1.000"], ["0.9", "0.500"]]

@@ -63,6 +63,8 @@ class Table:
         for name, values in self._flat().items():
             header = (HEADERS | self.headers).get(str(name)) or _in_words(str(name))
             columns[header] = _as_digits(values)
+            if name in rows.names and values.dtype.kind == "f":  # a setting, so 0.9999 is not 1
+                columns[header] = list(values.map("{:g}".format, "ignore").fillna("–"))
             if self.spread is not None and name in self.spread:
                 ends = _as_digits(
                     pd.concat([self.spread[name, end].loc[rows] for end in ("min", "max")])
