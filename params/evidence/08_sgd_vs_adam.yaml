@@ -1,6 +1,6 @@
 # Muon as one more arm of `laptop`.
 #   papercore run 08 --profile evidence --reuse-export
-# About 1.3 core-hours, if seed 11 is run first and its choices added as `chosen`: see docs/findings.md.
+# About 1.3 core-hours.
 base: paper
 profile: evidence
 device: auto
@@ -42,19 +42,19 @@ stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
     stage: small
     batch_size: 16
     epochs: 10
-    chosen: {sgd: 0.32, sgd+m: 0.032, adam: 0.01, adam+m: 0.0032}
+    chosen: {sgd: 0.32, sgd+m: 0.032, adam: 0.01, adam+m: 0.0032, muon: 0.0032}
   - problem: mnist
     stage: sweep
     batch_size: 128
     epochs: 20
     eval_interval: 4
-    chosen: {sgd+m: 0.32, adam+m: 0.01}
+    chosen: {sgd+m: 0.32, adam+m: 0.01, muon: 0.032}
   - problem: mnist
     stage: full
     batch_size: 256
     epochs: 40
     eval_interval: 8
-    chosen: {sgd: 0.32, sgd+m: 0.32, adam: 0.0032, adam+m: 0.01, sign_descent+m: 0.0032}
+    chosen: {sgd: 0.32, sgd+m: 0.32, adam: 0.0032, adam+m: 0.01, sign_descent+m: 0.0032, muon: 0.032}
   - problem: ptb
     stage: small
     batch_size: 4
@@ -65,14 +65,14 @@ stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
       sgd+m: [0.01, 0.018, 0.032, 0.056]
       adam: [0.00032, 0.001, 0.0032, 0.01]
       adam+m: [0.001, 0.0018, 0.0032, 0.0056]
-    chosen: {sgd: 0.32, sgd+m: 0.018, adam: 0.001, adam+m: 0.0018}
+    chosen: {sgd: 0.32, sgd+m: 0.018, adam: 0.001, adam+m: 0.0018, muon: 0.001}
   - problem: ptb
     stage: sweep
     batch_size: 32
     epochs: 30
     eval_interval: 6
     rates: {adam+m: [0.0032, 0.0056, 0.01, 0.018]}
-    chosen: {sgd+m: 0.56, adam+m: 0.0056}
+    chosen: {sgd+m: 0.56, adam+m: 0.0056, muon: 0.01}
   - problem: ptb
     stage: full
     batch_size: 128
@@ -87,6 +87,7 @@ stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
       normalized_gd+m: 0.32
       sign_descent: 0.032
       sign_descent+m: 0.0032
+      muon: 0.032
   - problem: ptb
     stage: no-dropout
     batch_size: 128
@@ -94,4 +95,4 @@ stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
     eval_interval: 2
     methods: [sgd+m, adam+m, sign_descent+m]
     rates: {adam+m: [0.0056, 0.01, 0.018, 0.032, 0.056]}
-    chosen: {sgd+m: 0.56, adam+m: 0.032, sign_descent+m: 0.0032}
+    chosen: {sgd+m: 0.56, adam+m: 0.032, sign_descent+m: 0.0032, muon: 0.032}
