@@ -37,6 +37,11 @@ by_problem:
       sign_descent+m: [0.001, 0.0032, 0.01]
 eval_mem_len: 0
 variants: [{optimizer: muon, rates: [0.00032, 0.001, 0.0032, 0.01, 0.032, 0.1]}]
+headlines:  # Muon's are on text, where there is a gap to close
+  - gap-survives-full-batch/no-dropout
+  - sign-tracks-adam/no-dropout
+  - own-muon-small-batch/ptb
+  - own-muon-full-batch/ptb
 stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
   - problem: mnist
     stage: small
