@@ -99,7 +99,7 @@ def test_no_train_redraws_everything_without_data_or_weights(store):
 
     assert verdicts(redrawn) == verdicts(SHIPPED)
     assert (redrawn / "explorer.html").is_file()
-    assert "memorise" in (redrawn / "index.html").read_text(encoding="utf-8")
+    assert "no plateau to leave" in (redrawn / "index.html").read_text(encoding="utf-8")
 
 
 if __name__ == "__main__":

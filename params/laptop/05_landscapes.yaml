@@ -1,6 +1,6 @@
 # Evidence on a CPU: two tasks of 01, at 41 x 41 on a part of the training set.
 #   papercore run 05 --profile laptop
-# 16 grids at the last epoch, 10 seeds x 2 variants x 5 planes at matched loss, and 54 through training.
+# 16 grids at the last epoch, 10 seeds x 2 variants x 5 planes at matched loss, and those through training.
 base: paper
 profile: laptop
 device: auto
@@ -13,7 +13,8 @@ by_task:
     masks: [full, topk]
     keep_epochs: [3, 5, 6, 12, 24, 36, 40, 44, 48, 52, 56]
     keep_at_loss: 0.0001
-  - {task: missing_duplicates, n_seeds: 3, d_model: 32, d_mlp: 32, n_train: 2000, n_layers: 2, seq_len: 20, epochs: 150}
+  - {task: missing_duplicates, n_seeds: {full: 3, top-5: 3}}
+  # Only if asked for. The paper's ListOps takes 25 core-hours a run, and this one is memorised.
   - {task: listops, n_seeds: 3, d_model: 32, d_mlp: 32, n_train: 300, n_valid: 300, n_layers: 3, seq_len: 30, epochs: 150}
 grid_size: 41
 n_examples: 200
