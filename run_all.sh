@@ -95,6 +95,9 @@ case ${1:-} in
     exec "$python" -P -m papercore "$@"
     ;;
   *)
+    if [[ " $* " == *[\ =]"laptop "* && " $* " != *" --no-train "* ]]; then # it trains on SQuAD
+      PAPERCORE_EXTRAS=squad${PAPERCORE_EXTRAS:+,$PAPERCORE_EXTRAS}
+    fi
     set_up "${PAPERCORE_EXTRAS:+[$PAPERCORE_EXTRAS]}"
     exec "$python" -P -m papercore run "$@"
     ;;

@@ -284,7 +284,7 @@ os._exit(0)
     assert take("two") == (b"False", 0)
 
 
-def set_up(tmp_path, **programs):
+def set_up(tmp_path, *arguments, **programs):
     """What run_all.sh prints, with these shell scripts in place of the programs."""
     for name in ("run_all.sh", "pyproject.toml", "constraints.txt"):
         shutil.copy(ROOT / name, tmp_path)
@@ -302,7 +302,8 @@ def set_up(tmp_path, **programs):
         (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
         (tmp_path / "bin" / name).chmod(0o755)
     env = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
-    done = subprocess.run([tmp_path / "run_all.sh"], env=env, capture_output=True, text=True)
+    command = [tmp_path / "run_all.sh", *arguments]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
     return done.stdout + done.stderr
 
 
@@ -321,6 +322,19 @@ def test_set_up_takes_a_torch_that_fits_the_driver(tmp_path, smi, build):
     said = set_up(tmp_path, **{"nvidia-smi": smi})
     assert f"/whl/{build}" in said if build else "/whl/" not in said
     assert "papercore run" in said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "with_squad"),
+    [
+        ("--profile laptop", True),
+        ("07 --profile=laptop --jobs 2", True),
+        ("--profile laptop --no-train", False),
+        ("--profile quick", False),
+    ],
+)
+def test_set_up_installs_what_laptop_needs_to_train(tmp_path, arguments, with_squad):
+    assert ("--editable .[squad]" in set_up(tmp_path, *arguments.split())) == with_squad
 
 
 def test_set_up_prefers_a_supported_python_and_needs_no_ensurepip(tmp_path):
