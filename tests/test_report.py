@@ -7,6 +7,7 @@ import pytest
 from bs4 import BeautifulSoup
 from helpers import ROOT, accessibility_faults
 
+from papercore.pipeline.report import overview
 from papercore.pipeline.report.results import Results
 
 SHIPPED = ROOT / "outputs/laptop"
@@ -76,3 +77,10 @@ def test_each_kind_of_page_is_accessible(page, theme):
     for file in (REPORT, SHIPPED / "notebooks/04_next_token.html"):
         page.goto(file.as_uri())
         assert accessibility_faults(page) == [], file.name
+
+
+def test_a_row_beside_the_headline_names_its_task():
+    claims = [c for c in Results(SHIPPED).claims() if c["id"].startswith("bounds-hold")]
+    rows = overview.figure(claims).figure.axes[0].get_yticklabels()
+    tasks = {"even pairs", "missing duplicates", "stack manipulation"}
+    assert {row.get_text() for row in rows} == {f"bounds hold: {task}" for task in tasks}

@@ -117,10 +117,17 @@ def _doubts(claim: Claim) -> list[str]:
     return [*(words for flag, words in flags.items() if claim.get(flag)), *caveats]
 
 
+def _name(claim: Claim) -> str:
+    """A bare id that is not the headline names its data, or it would read as the whole claim."""
+    name: str = claim["id"].replace("-", " ").replace("_", " ").replace("/", ": ")
+    if "/" not in claim["id"] and not claim["headline"] and claim.get("case"):
+        last_title = claim["case"].rpartition(" and ")[2]
+        name += f": {last_title.partition(',')[0].lower()}"
+    return name + " *" * bool(claim.get("ours"))
+
+
 def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str]) -> None:
-    names = [claim["id"].replace("-", " ").replace("_", " ").replace("/", ": ") for claim in claims]
-    names = [name + " *" * bool(c.get("ours")) for name, c in zip(names, claims, strict=True)]
-    axes.set_yticks(range(len(claims)), names, parse_math=False)
+    axes.set_yticks(range(len(claims)), list(map(_name, claims)), parse_math=False)
     marks = ["".join(letters[doubt] for doubt in _doubts(claim)) for claim in claims]
     words = [f"{c['finding']}, {counted(len(c['seeds']), 'seed')}" for c in claims]
     words = [f"{word} ({mark})" if mark else word for word, mark in zip(words, marks, strict=True)]
