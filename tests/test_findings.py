@@ -110,6 +110,16 @@ def test_the_figure_shows_odd_findings_too(tmp_path):
     ]
 
 
+def test_the_figure_says_why_a_finding_has_no_interval():
+    whole = judged([30, 35, 40, 45], [10] * 4)
+    partial = whole | RATIO.assess([3, 3.5, 4, NAN])
+    notes = [overview._doubts(claim) for claim in (whole, partial)]
+    assert notes == [
+        ["provisional"],
+        ["provisional", "a seed's effect is unknown, so there is no interval"],
+    ]
+
+
 def test_the_first_releases_verdicts_open_as_findings(tmp_path):
     kept = [
         "id",

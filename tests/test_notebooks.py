@@ -12,13 +12,14 @@ from urllib.parse import unquote, urlparse
 import nbformat
 import pandas as pd
 import pytest
-from helpers import DEVICES, ROOT, paper_outputs, papercore
+from helpers import DEVICES, ROOT, paper_outputs, papercore, run_here
 from toy import Toy
 
-from papercore.pipeline import freshness
+from papercore.pipeline import freshness, kernel
 from papercore.pipeline.command import run_notebooks
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
+from papercore.pipeline.report.results import Results
 from papercore.runs import Store
 
 pytestmark = pytest.mark.slow
@@ -128,6 +129,48 @@ def test_an_export_is_read_only_when_asked_for(store):
     assert json.loads(papercore("plan", *ONE_FIGURE[1:], "--json").stdout)["total"]["missing"] == 6
     papercore(*ONE_FIGURE, "--reuse-export", "--set", "masks=full,bottomk")
     assert [folder.record()["mask"] for folder in store.folders()] == ["bottomk"]
+
+
+def test_a_few_runs_of_ones_own_are_not_mixed_into_a_whole_export(store):
+    papercore(*ONE_FIGURE, "--export")
+    figure = store.outputs / "smoke/figures/attention/fig1btop.csv"
+    exported = figure.read_text()
+    for folder in store.folders():  # as if another CPU had trained them
+        rows = [row | {"train_loss": 0.125} for row in folder.metrics()]
+        (folder.path / "metrics.jsonl").write_text("".join(json.dumps(r) + "\n" for r in rows))
+        folder.set_outcome("done", "")
+    papercore(*ONE_FIGURE, "--no-train")
+    assert figure.read_text() != exported
+    shutil.rmtree(store.folders()[0].path)
+    papercore(*ONE_FIGURE, "--no-train")
+    assert figure.read_text() == exported
+
+
+def test_a_comparison_that_figures_leaves_without_runs_is_skipped(store, capsys):
+    session = run_here(CURVES, profile="smoke", figures=["topk-learns-faster"])["session"]
+    session.compare("banded-5", "top-5")
+    assert "Nothing is compared" in capsys.readouterr().err
+    assert [claim["id"] for claim in Results(session.folder).claims()] == ["topk-learns-faster"]
+
+
+def test_running_by_hand_keeps_the_list_of_figures_that_the_profile_leaves_out(store):
+    shutil.copytree(ROOT / "outputs/laptop/about", store.outputs / "laptop/about")
+    results = Results(store.outputs / "laptop")
+    note = results.notebooks()[CURVES.name]
+    results.begin(CURVES.name, whole=True, ids=note["figures"], parameters=note["parameters"])
+    assert "fig9a" in results.notebooks()[CURVES.name]["absent"]
+
+
+def test_printed_text_is_saved_in_one_piece_however_it_arrived(tmp_path):
+    code = "print(1, flush=True)\nprint(2, flush=True)\ndisplay(3)\nprint(4)"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    notebook.metadata.language_info = {"name": "python"}
+    (tmp_path / "notebooks").mkdir()
+    nbformat.write(notebook, tmp_path / "source.ipynb")
+    target = tmp_path / "notebooks/a.ipynb"
+    assert not kernel.execute(tmp_path / "source.ipynb", target, {})
+    outputs = nbformat.read(target, 4).cells[0].outputs
+    assert [output.get("text") for output in outputs] == ["1\n2\n", None, "4\n"]
 
 
 def test_the_explorer_takes_an_export_only_if_it_is_complete(store):

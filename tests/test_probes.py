@@ -1,6 +1,7 @@
 """Attention of one's own, attention weights, probes, and a text of one's own."""
 
 import math
+import sys
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from papercore import UserError, load_model, load_runs
 from papercore.attention import model as plain
 from papercore.attention.building import count_ids, load_splits
 from papercore.data.own_code import OwnCode
+from papercore.errors import stop_on_signal
 from papercore.optimizers import OptimizerConfig, Parameters
 from papercore.optimizers.data import load_splits as load_text
 from papercore.runs import Store
@@ -159,3 +161,13 @@ def test_a_text_borrows_the_profiles_recipe_as_far_as_it_can(tmp_path):
         (400, 40, "a.txt, transformer")
     }
     assert len(runs) == 4
+
+
+def test_a_signal_during_a_users_code_is_not_blamed_on_it(tmp_path):
+    file = tmp_path / "idea.py"
+    file.write_text("def idea(meanwhile):\n    meanwhile()\n")
+    code = OwnCode(file, "idea")
+    with pytest.raises(SystemExit, match="143"):
+        code.call("meanwhile", lambda: stop_on_signal(15, None))
+    with pytest.raises(UserError, match="line 2"):
+        code.call("meanwhile", lambda: sys.exit(143))

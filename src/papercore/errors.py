@@ -22,6 +22,14 @@ class RunEndedError(Exception):
     """A run leaves its loop early, through no fault of the code that it passes on the way out."""
 
 
+class StopSignalError(SystemExit):
+    """The process was told to stop. Unlike a `sys.exit` in a user's code, it is nobody's fault."""
+
+
+def stop_on_signal(number: int, _frame: object) -> None:
+    raise StopSignalError(128 + number)
+
+
 class InterruptedTrainingError(KeyboardInterrupt):
     """Training was interrupted in a notebook. Like any interrupt, it stops Run All."""
 

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from papercore.cli import files, remote, running
-from papercore.errors import UserError, require_unix
+from papercore.errors import UserError, require_unix, stop_on_signal
 
 app = typer.Typer(
     help="Reproduce studies of how transformers train, and judge each published claim.",
@@ -35,11 +35,11 @@ app.add_typer(data, name="data")
 app.add_typer(remote.app, name="remote")
 
 
-def _interrupt(number: int, _frame: object) -> None:
+def _interrupt(number: int, frame: object) -> None:
     print("\nStopping. Run the same command again to carry on.", file=sys.stderr)
     for again in (signal.SIGINT, signal.SIGTERM):
         signal.signal(again, signal.SIG_DFL)  # workers save and exit by themselves if we go first
-    sys.exit(128 + number)
+    stop_on_signal(number, frame)
 
 
 def main() -> None:

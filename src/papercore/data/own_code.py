@@ -22,7 +22,7 @@ from pydantic import BeforeValidator, WrapValidator
 from papercore.data import cells
 from papercore.data.folders import locate_own
 from papercore.data.local_imports import freshly_importable, helpers_of
-from papercore.errors import RunEndedError, UserError, suggest
+from papercore.errors import RunEndedError, StopSignalError, UserError, suggest
 
 MAX_BYTES = 1_000_000
 
@@ -76,7 +76,7 @@ class OwnCode:
         """An error that passed through the user's files is reported at its last line there."""
         try:
             yield
-        except (UserError, RunEndedError):
+        except (UserError, RunEndedError, StopSignalError):
             raise
         except (Exception, SystemExit) as error:
             own = {str(self.file), *(str(self.file.parent / path) for path in self.helpers())}

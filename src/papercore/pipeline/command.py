@@ -59,6 +59,8 @@ def run_notebooks(
         train = False
     for each in [] if train else [plan.session.store for plan in plans]:
         shipped.prefer_standard_data(each, configs)
+    for plan in plans:
+        shipped.prefer_whole_export(plan.session.store, plan.configs)
     local, wanted = Store(store.outputs), shipped.to_train(store, configs)
     if train and not dispatch.sees_the_end:
         dispatch.train(local, wanted, device)
@@ -85,7 +87,7 @@ def run_notebooks(
     missing = [config.id for config in store.missing(configs) if config.id not in damaged]
     finished = [plan for plan, problem in problems if not problem]
     for plan in finished if with_export else []:
-        export(store, plan.configs, plan.session.folder)
+        export(plan.session.store, plan.configs, plan.session.folder)
     failures = [*map(str, (*failed_runs, *damaged.values()))]
     failures += [problem for _, problem in problems if problem]
     summary = _summary(finished, missing)

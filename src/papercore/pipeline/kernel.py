@@ -78,7 +78,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any]) -> str | Non
 
 
 def _remove_what_varies(notebook: Any) -> None:
-    """Clock times and random ids, so that the same results give the same file."""
+    """Clock times, random ids and breaks in printed text: the same results give the same file."""
     for part in (notebook, *notebook.cells):
         part.metadata.pop("execution", None)
         for key in ("start_time", "end_time", "duration"):
@@ -86,6 +86,19 @@ def _remove_what_varies(notebook: Any) -> None:
     for cell in notebook.cells:
         if "injected-parameters" in cell.metadata.get("tags", []):
             cell.id = "injected-parameters"
+        if cell.cell_type == "code":
+            cell.outputs = _with_streams_joined(cell.outputs)
+
+
+def _with_streams_joined(outputs: list[Any]) -> list[Any]:
+    """nbclient's `coalesce_streams` would also move text past the figures that lie between."""
+    joined: list[Any] = []
+    for output in outputs:
+        if joined and output.output_type == "stream" and joined[-1].get("name") == output.name:
+            joined[-1].text += output.text
+        else:
+            joined.append(output)
+    return joined
 
 
 def _exit_with_parent() -> None:

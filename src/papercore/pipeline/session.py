@@ -179,6 +179,7 @@ class Session:
         if not (commanded or train is False or self.imported):
             Store(self.store.outputs).reopen_damaged(configs)
         shipped.prefer_standard_data(self.store, configs)
+        shipped.prefer_whole_export(self.store, configs)
         missing = self.store.missing(configs)
         if commanded or train is False or self.imported or not missing:
             say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
@@ -331,7 +332,13 @@ class Session:
         frame = (
             self._frame([r for r in runs if r.id not in self._damaged]) if frame is None else frame
         )
-        claim, rows = comparison(frame, a, b, **usual | how)
+        try:
+            claim, rows = comparison(frame, a, b, **usual | how)
+        except UserError as error:
+            if not self.values["figures"]:
+                raise
+            say(f"Nothing is compared, since `figures` selects only some runs: {error}")
+            return
         ids = set(rows["run"])
         used = [run for run in runs if run.id in ids]
         sides = {(run.title(), run.label()) for run in used}

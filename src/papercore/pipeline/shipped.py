@@ -40,6 +40,16 @@ def how_to_get(store: Store, profile: str) -> str:
     )
 
 
+def prefer_whole_export(store: Store, configs: Sequence[RunConfig]) -> None:
+    """If an export has all of a notebook's runs and the user only some, the export's are read.
+    `quick` shares a few with `laptop`, and those of another CPU would shift its findings."""
+    if not isinstance(store, StoreWithExport):
+        return
+    store.only_exported = {config.id for config in configs}
+    if store.missing(configs) or not Store(store.outputs).missing(configs):
+        store.only_exported = set()
+
+
 def prefer_standard_data(store: Store, configs: Sequence[RunConfig]) -> None:
     """The user's copy of a data set may differ a little from the published one, and then gives
     other ids. An export stands in for those runs if it has all of them, so none are mixed."""

@@ -54,10 +54,12 @@ class StoreWithExport(Store):
         super().__init__(outputs)
         self.exports = [folder / "runs" for folder in results if (folder / "runs").is_dir()]
         self.standing_in: dict[str, str] = {}  # by a run's id, that of the one to read for it
+        self.only_exported: set[str] = set()  # ids for which the store's own run is passed over
 
     def folder(self, config: RunConfig) -> RunFolder:
         id = self.standing_in.get(config.id, config.id)
-        places = [RunFolder(path / id) for path in (self.path, *self.exports)]
+        own, *exported = (RunFolder(path / id) for path in (self.path, *self.exports))
+        places = exported if config.id in self.only_exported else [own, *exported]
         finished = (folder for folder in places if folder.is_finished())
-        unreadable = (folder for folder in places[1:] if (folder.path / "outcome.json").exists())
-        return next(finished, None) or next(unreadable, places[0])
+        unreadable = (folder for folder in exported if (folder.path / "outcome.json").exists())
+        return next(finished, None) or next(unreadable, own)

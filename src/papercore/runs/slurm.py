@@ -10,7 +10,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from filelock import FileLock
 
 from papercore.data.files import read_json, write_json
 from papercore.data.folders import data_folder
-from papercore.errors import UserError, counted, require_extra, say
+from papercore.errors import UserError, counted, require_extra, say, stop_on_signal
 from papercore.runs.config import RunConfig
 from papercore.runs.progress import Progress
 from papercore.runs.queue import Failure, train_missing
@@ -74,7 +73,7 @@ class Job:
 
     def __call__(self) -> None:
         os.environ["PAPERCORE_DATA"] = str(self.data)
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # submitit would ignore `scancel`
+        signal.signal(signal.SIGTERM, stop_on_signal)  # submitit would ignore `scancel`
         if changed := [run.id for run in self.runs if run.model_copy().id != run.id]:
             raise UserError(f"the code or data of {changed[0]} changed since it was submitted")
         where: dict[str, Any] = {"device": self.device, "jobs": self.jobs, "stack": self.stack}

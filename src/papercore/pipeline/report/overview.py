@@ -113,7 +113,9 @@ def _panel(axes: Axes, claims: Sequence[Claim]) -> None:
 
 def _doubts(claim: Claim) -> list[str]:
     flags = {"provisional": "provisional", "capped": "capped: some dots are only bounds"}
-    caveats = filter(None, claim.get("caveat", "").split("; "))
+    caveats = [*filter(None, claim.get("caveat", "").split("; "))]
+    if claim["finding"] == findings.UNCLEAR and not claim["interval"]:
+        caveats.append("a seed's effect is unknown, so there is no interval")
     return [*(words for flag, words in flags.items() if claim.get(flag)), *caveats]
 
 

@@ -37,6 +37,8 @@ class Results:
         with self._lock():
             old = self._note(notebook)
             note = _carried_over(old, sections, ids if whole else None)
+            if _follows(old, sections):  # only `papercore run` lists these anew
+                note["absent"] = old["absent"]
             self._write(notebook, note, self._claims_beside(old, note), self)
             self._remove_stale(notebook, old, note, sections)
 
