@@ -11,6 +11,7 @@ import nbformat
 import pytest
 from helpers import ROOT, assert_same_numbers, papercore, require
 
+from papercore.analysis.claims import remarks
 from papercore.pipeline.planning import plan_notebooks
 from papercore.pipeline.report.results import Results
 
@@ -19,11 +20,13 @@ TABLE = re.compile(r"(?<=<!-- claims -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def claims_table():
-    rows = ["| Claim | Whose | Finding | Effect [95% interval] | Seeds |", "|---|---|---|---|---|"]
+    rows = ["| Claim | Whose | Finding | Effect [95% interval] | Margin | Seeds and caveats |"]
+    rows.append("|---" * 6 + "|")
     for claim in (claim for claim in Results(SHIPPED).claims() if claim["headline"]):
         link = f"[{claim['statement']}](outputs/laptop/notebooks/{claim['notebook']}.ipynb)"
         cells = [link, "ours" if claim["ours"] else "a paper's", f"**{claim['finding']}**"]
-        cells += [claim["estimate_text"] or "", str(len(claim["per_seed"]))]
+        cells += [claim["estimate_text"], f"{claim['holds_if']} {claim['margin']:g}"]
+        cells.append(remarks(claim))
         rows.append(f"| {' | '.join(cells)} |")
     return "\n".join(rows) + "\n"
 
@@ -36,7 +39,7 @@ def test_every_claim_has_one_headline_with_five_seeds():
     claims = json.loads((SHIPPED / "claims.json").read_bytes())
     headlines = [claim["id"].partition("/")[0] for claim in claims if claim["headline"]]
     assert sorted(headlines) == sorted({claim["id"].partition("/")[0] for claim in claims})
-    assert len(headlines) == 23
+    assert len(headlines) == 25
     assert min(len(claim["per_seed"]) for claim in claims if claim["headline"]) >= 5
 
 
