@@ -125,7 +125,8 @@ def test_a_changed_parameter_beats_a_tasks_exception_which_beats_the_recipe():
 
 def test_a_task_can_leave_out_the_global_tokens():
     runs = plan("by_task=[{task: even_pairs, global_tokens: 0}]", profile="laptop").configs
-    assert {run.task for run in runs if run.global_tokens} == {"missing_duplicates", "listops"}
+    others = {"missing_duplicates", "stack_manipulation"}
+    assert {run.task for run in runs if run.global_tokens} == others
 
 
 def test_only_real_changes_make_an_experiment(tmp_path):

@@ -48,8 +48,9 @@ def test_the_report_opens_with_the_answer_and_links_each_claim():
     assert f"{len(main)} in all" in tally
     assert f"holds {sum(claim['finding'] == 'holds' for claim in main)}" in tally
     assert len(page.select(".claim")) == len(claims)
-    for claim in page.select(".claim"):
-        assert {a.text for a in claim.select("a")} >= {"Figure", "In the notebook", "Numbers (CSV)"}
+    links = [{a.text for a in claim.select("a")} for claim in page.select(".claim")]
+    assert all(each >= {"In the notebook", "Numbers (CSV)"} for each in links)
+    assert sum("Figure" in each for each in links) == sum(bool(c["seeds"]) for c in claims)
     assert all("papercore run" in figure.text for figure in page.select("figure"))
     _, command, runs, time = page.select_one("#figure-fig9c").select("th, td")
     assert command.text.endswith("--figure fig9c") and int(runs.text) > 10 and "hours" in time.text

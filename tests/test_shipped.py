@@ -96,7 +96,7 @@ def test_no_train_redraws_everything_without_data_or_weights(store):
 
     def verdicts(folder):
         return {
-            c["id"]: (c["verdict"], c["finding"], c["measured"]["text"])
+            c["id"]: (c["verdict"], c["finding"], c["measured"] and c["measured"]["text"])
             for c in Results(folder).claims()
         }
 
