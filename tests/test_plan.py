@@ -14,8 +14,11 @@ from papercore.runs.timing import estimate
 pytestmark = pytest.mark.slow
 
 
-def test_the_paper_is_counted_without_data(store, tmp_path):
-    counts = json.loads(papercore("plan", "--profile", "paper", "--json").stdout)
+def test_the_paper_is_counted_without_data_or_torch(store, tmp_path):
+    listing_imports = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    result = papercore("plan", "--profile", "paper", "--json", env=listing_imports)
+    assert {"pydantic", "torch"} & set(result.stderr.split()) == {"pydantic"}
+    counts = json.loads(result.stdout)
     assert counts["studies"]["attention"]["training_runs"] == 3602
     assert counts["total"]["missing"] == sum(s["needed"] for s in counts["studies"].values())
     assert list(tmp_path.iterdir()) == []

@@ -90,8 +90,9 @@ def plan(
     use_data_dir(data_dir)
     points = options.points(notebooks, profile, figure, set_, sweep, device=device, outputs=outputs)
     plans = sweeps.distinct_plans(points)
-    for config in costs.all_runs(plans):
-        config.check()
+    if write_configs or not as_json:  # trying an idea imports torch, which counting does not need
+        for config in costs.all_runs(plans):
+            config.check()
     if warning := costs.gpu_warning(plans):
         print(warning, file=sys.stderr)
     if write_configs:

@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import hashlib
 import re
 import symtable
@@ -62,7 +63,8 @@ def name_of(idea: Any) -> str:
     return f"{Path(file).resolve()}:{name}"
 
 
-def definitions(cell: str) -> dict[str, int]:
+@functools.cache  # each config of a study in a cell asks again
+def definitions(cell: str) -> Mapping[str, int]:
     """A cell's functions and classes, each with the line on which it ends."""
     try:
         lines = ast.parse(cell).body
@@ -83,6 +85,7 @@ def _stored(source: str, name: str) -> str:
     return f"{folder / 'cell.py'}:{name}"
 
 
+@functools.cache
 def _require_complete(source: str, name: str) -> None:
     """A worker gets this cell alone."""
     top = symtable.symtable(source, name, "exec")

@@ -25,6 +25,7 @@ from papercore.data.local_imports import freshly_importable, helpers_of
 from papercore.errors import RunEndedError, StopSignalError, UserError, suggest
 
 MAX_BYTES = 1_000_000
+_FILE_AND_NAME = re.compile(r".+\.py:\w+")
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ class OwnCode:
 
 
 def is_own(value: object) -> bool:
-    return isinstance(value, str) and bool(re.fullmatch(r".+\.py:\w+", value.strip()))
+    return isinstance(value, str) and bool(_FILE_AND_NAME.fullmatch(value.strip()))
 
 
 def short_name(value: str) -> str:

@@ -27,6 +27,7 @@ from papercore.errors import UserError, suggest
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 8
 MAX_VALUES = 100_000  # YAML aliases can make a small file expand without end
+_SEPARATOR = re.compile(r"[\s_-]")
 
 T = TypeVar("T")
 
@@ -106,7 +107,7 @@ def _tidy(document: Any) -> Any:
 
 def bare(name: object) -> str:
     """A name without its letter case and separators, so that `Even-Pairs` is `even_pairs`."""
-    return re.sub(r"[\s_-]", "", str(name).lower())
+    return _SEPARATOR.sub("", str(name).lower())
 
 
 def one_of(*names: str) -> BeforeValidator:
@@ -163,7 +164,8 @@ class Settings(BaseModel):
 
     @classmethod
     def without_none(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in values.items() if v is not None or k not in cls.model_fields}
+        fields = cls.model_fields  # slow to look up, and planning builds many thousand configs
+        return {k: v for k, v in values.items() if v is not None or k not in fields}
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], source: str = "") -> Self:
