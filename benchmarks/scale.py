@@ -69,7 +69,7 @@ def workers(scratch: Path) -> bool:
         outputs = tempfile.mkdtemp(dir=scratch)
         call("train", scratch / "configs", "--device", "cpu", "--jobs", jobs, "--outputs", outputs)
 
-    return compare("one worker / two", lambda: train(1), lambda: train(2), 1, 1.8)
+    return compare("one worker / two", lambda: train(1), lambda: train(2), 3, 1.8)
 
 
 def prediction(scratch: Path) -> bool:
