@@ -94,13 +94,19 @@ def test_no_train_redraws_everything_without_data_or_weights(store):
         if file.suffix == ".csv":
             assert_same_numbers(again, file)
 
-    def verdicts(folder):
+    def findings(folder):
+        return {c["id"]: (c["verdict"], c["finding"]) for c in Results(folder).claims()}
+
+    def effects(folder):
         return {
-            c["id"]: (c["verdict"], c["finding"], c["measured"] and c["measured"]["text"])
+            (c["id"], s["seed"]): s["value"]
             for c in Results(folder).claims()
+            for s in c["per_seed"]
         }
 
-    assert verdicts(redrawn) == verdicts(SHIPPED)
+    assert findings(redrawn) == findings(SHIPPED)
+    # On another CPU a fitted α differs from its fifth decimal on.
+    assert effects(redrawn) == pytest.approx(effects(SHIPPED), abs=1e-3)
     assert (redrawn / "explorer.html").is_file()
     assert "no plateau to leave" in (redrawn / "index.html").read_text(encoding="utf-8")
 
