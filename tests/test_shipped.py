@@ -104,8 +104,13 @@ def test_no_train_redraws_everything_without_data_or_weights(store):
             for s in c["per_seed"]
         }
 
+    def measured(folder):
+        claims = (c for c in Results(folder).claims() if "noise" not in c["id"])
+        return {c["id"]: c["measured"] and c["measured"]["text"] for c in claims}
+
     assert findings(redrawn) == findings(SHIPPED)
-    # On another CPU a fitted α differs from its fifth decimal on.
+    # On another CPU the noise claims' fitted α differs from its fifth decimal on.
+    assert measured(redrawn) == measured(SHIPPED)
     assert effects(redrawn) == pytest.approx(effects(SHIPPED), abs=1e-3)
     assert (redrawn / "explorer.html").is_file()
     assert "no plateau to leave" in (redrawn / "index.html").read_text(encoding="utf-8")
