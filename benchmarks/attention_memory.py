@@ -10,7 +10,7 @@ from harness import fresh_processes, peak_bytes, seconds, start
 
 from papercore.attention import AttentionConfig, building
 from papercore.attention.building import keys_for
-from papercore.attention.fast import train
+from papercore.attention.fast import passes
 from papercore.attention.fast.building import build_model
 from papercore.pipeline.planning import plan_notebooks
 from papercore.runs.queue import train_missing
@@ -27,10 +27,10 @@ def step_at(mask: str, global_tokens: int, length: int):
     )
     model = build_model(config)
     optimizer, batch = (
-        building.build_optimizer(config, model),
+        building.build_optimizer(config, model, loss=passes.add_gradient),
         building.load_splits(config)["train"],
     )
-    return lambda: train.train_step(model, optimizer, *batch, keys_for(0, count=25))
+    return lambda: optimizer(*batch, keys_for(0, count=25))
 
 
 def step_bytes(*variant) -> int:

@@ -12,10 +12,9 @@ import torch.nn.functional as F
 from harness import compare, plain_copy, start
 
 from papercore.attention import AttentionConfig, building
-from papercore.attention.building import keys_for
-from papercore.attention.fast import train
+from papercore.attention.building import MAX_GRADIENT_NORM, keys_for
+from papercore.attention.fast import passes
 from papercore.attention.fast.building import build_model
-from papercore.attention.train import MAX_GRADIENT_NORM
 
 TARGETS = {
     "even_pairs": {"block": 1.3, "banded": 1.3, "topk": 1.3, "full": 1.3},
@@ -26,7 +25,7 @@ TARGETS = {
 def epochs(config: AttentionConfig):
     """A plain epoch and ours, as functions of the data."""
     model = build_model(config)
-    optimizer = building.build_optimizer(config, model)
+    optimizer = building.build_optimizer(config, model, loss=passes.add_gradient)
     plain = plain_copy(config, model)
     plain_optimizer = torch.optim.SGD(plain.parameters(), config.lr)
     keys = keys_for(0, count=config.n_train)
@@ -47,10 +46,11 @@ def epochs(config: AttentionConfig):
 
     def our_epoch(splits) -> None:
         tokens, labels = splits["train"]
+        model.train()
         for rows in torch.randperm(len(labels)).split(config.batch_size):
-            train.train_step(model, optimizer, tokens[rows], labels[rows], keys[rows])
+            optimizer(tokens[rows], labels[rows], keys[rows])
         for split in splits.values():
-            train.evaluate(model, *split, keys)
+            passes.sums_over(model, *split, keys).tolist()
 
     splits = building.load_splits(config)
     for epoch in (plain_epoch, our_epoch):  # warm up

@@ -1,120 +1,280 @@
 """The GPU figures of docs/benchmarks.md, as Markdown. `papercore doctor --benchmark` runs this.
 
-Usage: python benchmarks/gpu_speed.py cuda:0. With `cpu --tiny` it only tests itself.
+Usage: python benchmarks/gpu_speed.py cuda:0 [PART ...]. With `cpu --tiny` it only tests itself.
+All data is random, so it needs no download.
 """
 
+import argparse
+import functools
+import os
+import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from harness import fresh_processes, plain_copy, seconds
+from harness import fresh_processes, seconds
 from landscape_speed import sampler_of
-from stack_speed import MASKS, batch, step
+from plain_optimizers import plain_model
+from plain_translator import PlainTranslator
+from stack_speed import step
 
-from papercore.attention import AttentionConfig
-from papercore.attention.fast.building import build_model
-from papercore.attention.train import MAX_GRADIENT_NORM
-from papercore.optimizers import OptimizerConfig
+from papercore.attention import AttentionConfig, building
+from papercore.attention.gpu.choice import fused
+from papercore.attention.gpu.mapped import Mapped
+from papercore.attention.gpu.sampler import FusedSampler
+from papercore.attention.model import Encoder
+from papercore.double_descent import TranslationConfig, scoring
+from papercore.double_descent import train as translation
+from papercore.double_descent.data import Example
+from papercore.optimizers import OptimizerConfig, problem
+from papercore.optimizers.images import Images
 from papercore.pipeline.costs import all_runs
 from papercore.pipeline.planning import plan_notebooks
 from papercore.runs import devices
-from papercore.runs.queue import train_missing
 from papercore.runs.stacking import lay_out
 from papercore.runs.store import Store
 from papercore.runs.timing import estimate
+from papercore.training import streams, ways
 
-DEVICE, TINY = (sys.argv[1:] or ["cuda:0"])[0], "--tiny" in sys.argv
-SIZES = {"d_model": 8, "d_mlp": 8, "n_layers": 1, "n_train": 25, "seq_len": 10} if TINY else {}
+TINY = "--tiny" in sys.argv
+DEVICE = "cpu" if TINY else "cuda"
+IDEAS = Path(__file__).parents[1] / "examples/attention.py"
+Step = Callable[[], object]
 
 
-def row(measure: str, result: str, aim: str = "") -> None:
-    print(f"| {measure} | {result} | {aim} |", flush=True)
+def row(work: str, plain: str, ours: str, gain: float | None, aim: str, met: bool = True) -> None:
+    cells = [work, plain, ours, f"{gain:,.1f}×" if gain else "", aim + ("" if met else ", missed")]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def pace(work: Callable[[], object], times: int = 30) -> float:
-    """How often a second, at the best of three rounds."""
+def microseconds(*steps: Step) -> float:
+    """For one of the steps, when each has a lane: the median of five rounds of 0.3 seconds."""
 
-    def round() -> None:
-        for _ in range(1 if TINY else times):
+    def lane(work: Step, count: int) -> None:
+        for _ in range(count):
             work()
-        if DEVICE != "cpu":
-            torch.cuda.synchronize(DEVICE)
+            streams.between_steps()
 
-    return (1 if TINY else times) / min(seconds(round) for _ in range(3))
+    def repeated(count: int) -> None:
+        loops = [functools.partial(lane, work, count) for work in steps]
+        loops[0]() if len(loops) == 1 else streams.side_by_side(loops)
+        if not TINY:
+            torch.cuda.synchronize()
 
+    def timed(count: int) -> float:
+        return seconds(lambda: repeated(count)) / count
 
-def stack_gains(mask: str) -> Iterator[str]:
-    config = AttentionConfig(mask=mask, **SIZES)
-    plain = plain_copy(config, build_model(config)).to(DEVICE)
-    sgd = torch.optim.SGD(plain.parameters(), config.lr)
-    tokens, labels, _ = batch(config, 1, torch.device(DEVICE))
-
-    def plain_step() -> None:
-        sgd.zero_grad()
-        F.cross_entropy(plain(tokens), labels).backward()
-        torch.nn.utils.clip_grad_norm_(plain.parameters(), MAX_GRADIENT_NORM)
-        sgd.step()
-
-    alone = pace(plain_step)
-    for size in (2,) if TINY else (10, 32, 64):
-        yield f"{size * pace(step(config, size, DEVICE)) / alone:.1f}× with {size}"
+    if TINY:
+        return 1e6 * timed(1)
+    torch.cuda.synchronize()
+    timed(8)  # graphs are recorded and proven
+    count = max(4, int(0.3 / timed(4)))
+    return 1e6 * statistics.median(timed(count) for _ in range(5)) / len(steps)
 
 
-def on_the_device() -> None:
-    for mask in MASKS[: 1 if TINY else None]:
-        row(
-            f"run-steps a second, stacks over the plain model, {mask}",
-            ", ".join(stack_gains(mask)),
-            "30×",
+def against_plain(work: str, plain: float, ours: float, aim: float | None) -> None:
+    said = f"{aim:,} µs" if aim else ""
+    row(work, f"{plain:,.0f} µs", f"{ours:,.1f} µs", plain / ours, said, not aim or ours <= aim)
+
+
+def plain_step(model: torch.nn.Module, loss: Step, optimizer, clip: float | None = None) -> float:
+    """In microseconds, with PyTorch's own defaults."""
+
+    def one() -> None:
+        optimizer.zero_grad()
+        loss().backward()
+        if clip:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
+        optimizer.step()
+
+    return microseconds(one)
+
+
+def attention_row(work: str, members: int, way: Callable, aim: float | None, **keys) -> None:
+    config = AttentionConfig(**keys | ({"seq_len": 10, "n_layers": 1} if TINY else {}))
+    members = 2 if TINY else members
+    model = Encoder(config, 2, 2).to(DEVICE)
+    tokens = torch.randint(2, (config.batch_size, config.length), device=DEVICE)
+    loss = functools.partial(building.mean_loss, model, tokens, tokens[:, 0])
+    plain = plain_step(model, loss, torch.optim.SGD(model.parameters(), 0.1), clip=0.5)
+    ours = microseconds(step(config, members, Mapped if TINY else way, DEVICE))
+    against_plain(f"{work}, {members} runs", plain, ours / members, aim)
+
+
+def attention() -> None:
+    for mask in ("full", "topk", "banded", "block"):
+        attention_row(f"length 40, {mask}", 64, fused, 18, mask=mask)
+    attention_row("length 40, topk, Adam", 64, fused, None, mask="topk", optimizer="adam")
+    for mask, aim in {"full": 700, "topk": 850, "banded": None}.items():
+        attention_row(f"ListOps' shape, {mask}", 5, fused, aim, mask=mask, seq_len=600, n_layers=10)
+
+
+def own() -> None:
+    for name in ("sigmoid", "qk_norm", "sparsemax"):
+        attention_row(f"length 40, own `{name}`", 10, Mapped, 300, attention=f"{IDEAS}:{name}")
+
+
+def translators() -> None:
+    """On 160 pairs of 25 tokens."""
+    config = TranslationConfig(corpus="generated", n_layers=1 if TINY else 6)
+    ids = np.random.default_rng(0).integers(4, 10_150, (2 if TINY else 160, 25)).tolist()
+    batch = scoring.make_batch([Example(each, each, "") for each in ids], DEVICE)
+
+    def ours() -> Step:
+        stepper = translation.build_optimizer(
+            config, translation.build_model(config, 10_150).to(DEVICE)
         )
-    sampler = sampler_of(AttentionConfig(mask="topk", **SIZES), DEVICE)
-    places = [(n / 64, 0.1) for n in range(sampler.at_once)]
-    gain = len(places) * pace(lambda: sampler.values(places), 1) / pace(lambda: sampler.at(0, 0.1))
-    row("landscape points a second, together over one at a time", f"{gain:.1f}×")
+        done = iter(range(10**9))
 
+        def one() -> None:
+            stepper.begin(number := next(done), translation.learning_rate(config, number + 1))
+            stepper(*batch, True)
 
-def through_the_queue() -> None:
-    sizes = {"d_model": 8, "n_layers": 1, "epochs": 1} if TINY else {"epochs": 10}
-    shared = {"dataset": "pydoc", "n_train": 400 if TINY else 10_000, "n_valid": 200, **sizes}
-    runs = [OptimizerConfig(**shared, batch_size=8, seed=seed) for seed in range(1 if TINY else 8)]
+        return one
 
-    def train(jobs: int | None) -> float:
-        with tempfile.TemporaryDirectory() as outputs:
-            failures = []
-            took = seconds(
-                lambda: failures.extend(
-                    train_missing(Store(outputs), runs, device=DEVICE, jobs=jobs)
-                )
-            )
-        assert not failures, failures
-        return took
-
-    row(
-        f"{len(runs)} small language models, sharing the GPU over one at a time",
-        f"{train(1) / train(None):.1f}×",
+    model = PlainTranslator(config, translation.build_model(config, 10_150).state_dict()).to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
+    plain = plain_step(model, lambda: model.loss(batch.source, batch.source, 0.1)[0], optimizer)
+    against_plain(
+        "translation at width 64, 6 runs",
+        plain,
+        microseconds(*(ours() for _ in range(1 if TINY else 6))),
+        5000,
     )
 
 
-def the_papers_short_runs() -> None:
-    """Timed with ReLU alone, since the activations cost about the same."""
-    runs = [run for run in all_runs(plan_notebooks(["01", "02"], "paper")) if run.seq_len == 40]
-    timed = [run for run in runs if run.activation == "relu" and run.task == "even_pairs"]
+def optimizer_row(work: str, config: OptimizerConfig, data: object, words: int = 0) -> None:
+    def built() -> problem.Problem:
+        splits = mock.patch.object(problem, "load_splits", lambda _: {"train": data})
+        with splits, mock.patch.object(problem, "vocabulary", lambda _: range(words)):
+            return problem.Problem(config, torch.device(DEVICE))
+
+    def ours() -> Step:
+        found, done = built(), iter(range(10**9))
+        stepper = problem.build_optimizer(config, found.model, loss=found.loss)
+
+        def one() -> None:
+            stepper.begin(number := next(done))
+            found.feed(stepper, number % 4, 1e-3, 1)
+
+        return one
+
+    found = built()
+    model, (inputs, targets) = plain_model(config, found.model).to(DEVICE), found.training.get(0)
+    plain = plain_step(
+        model,
+        lambda: F.cross_entropy(model(*inputs).flatten(0, -2), targets.flatten()),
+        torch.optim.Adam(model.parameters()),
+    )
+    took = microseconds(*(ours() for _ in range(1 if TINY else 8)))
+    row(
+        f"{work}, 8 runs",
+        f"{plain:,.0f} µs",
+        f"{took:,.1f} µs",
+        plain / took,
+        "10×",
+        plain >= 10 * took,
+    )
+
+
+def optimizers() -> None:
+    draws = np.random.default_rng(0)
+    images = Images(
+        draws.integers(256, size=(512, 1, 32, 32), dtype=np.uint8), draws.integers(10, size=512)
+    )
+    optimizer_row("LeNet5, batch 128", OptimizerConfig(optimizer="adam"), images)
+    words, text = 100 if TINY else 33_278, OptimizerConfig(dataset="wikitext2", optimizer="adam")
+    optimizer_row(
+        "WikiText-2's transformer, 64 × 35", text, draws.integers(words, size=10_000), words
+    )
+
+
+def landscapes() -> None:
+    config = AttentionConfig(mask="topk", n_train=500)
+    exact = sampler_of(config, DEVICE)
+    rough = FusedSampler(exact, config, exact.model, *building.load_splits(config, DEVICE)["train"])
+    places = [(n / 64, 0.1) for n in range(64)]
+    plain, ours = (
+        microseconds(functools.partial(each.values, places)) / 64 for each in (exact, rough)
+    )
+    against_plain("a landscape's point on 500 examples, against float32", plain, ours, None)
+
+
+def memory() -> None:
+    def peak(members: int, length: int, mask: str) -> int:
+        work = step(AttentionConfig(mask=mask, seq_len=length, n_layers=10), members, fused, DEVICE)
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+
+    for mask in ("full", "topk", "banded", "block"):
+        first = peak(2, 600, mask)
+        growth = peak(8, 600, mask) / first, peak(2, 2400, mask) / first
+        said = f"{growth[0]:.2f}× and {growth[1]:.2f}× of {first / 1e6:.0f} MB"
+        row(
+            f"memory at 4× the runs and 4× the length, {mask}",
+            "",
+            said,
+            None,
+            "4.2×",
+            max(growth) <= 4.2,
+        )
+
+
+def figure_1() -> None:
+    """As `papercore plan` predicts it."""
+    figures = ["fig1atop", "fig1btop", "fig1ctop"]
+    runs = all_runs(plan_notebooks(["01"], "paper", figures=figures))
     with tempfile.TemporaryDirectory() as outputs:
-        found = estimate(Store(outputs), timed, DEVICE, lay_out(timed, DEVICE, None, None))
-    assert len(found) == len(timed)
-    share = sum(run.epochs for run in timed) / sum(run.epochs for run in runs)
-    hours = sum(each.seconds for each in found.values()) / share / 3600
-    row(f"hours for the paper's {len(runs):,} runs of length 40, predicted", f"{hours:.1f}", "10")
+        found = estimate(Store(outputs), runs, DEVICE, lay_out(runs, DEVICE, None, None))
+    assert len(found) == len(runs)
+    minutes = sum(each.seconds for each in found.values()) / 60
+    row(
+        f"Figure 1's {len(runs)} runs, predicted",
+        "",
+        f"{minutes:.0f} min",
+        None,
+        "45 min",
+        minutes <= 45,
+    )
+
+
+PARTS = [attention, own, translators, optimizers, landscapes, memory, figure_1]
+
+
+class Strict:
+    """A figure counts only if no way was passed over for it."""
+
+    def say(self, line: str) -> None:
+        raise SystemExit(line)
+
+    def describe(self, **_: object) -> None: ...
+
+
+def measure(names: list[str]) -> None:
+    with ways.reported_to(Strict()):
+        for name in names:
+            globals()[name]()
 
 
 if __name__ == "__main__":
-    name = next((gpu.name for gpu in devices.chosen_gpus(DEVICE)), "a CPU")
-    print(f"On {name}, with torch {torch.__version__}{', at tiny sizes' * TINY}:\n")
-    print("| Measure | Result | Aim |\n|---|---|---|", flush=True)
-    with fresh_processes() as pool:  # so that this process leaves the GPU to the workers
-        pool.submit(on_the_device).result()
-    through_the_queue()
-    if not TINY:
-        the_papers_short_runs()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("device")
+    parser.add_argument("parts", nargs="*", help=", ".join(part.__name__ for part in PARTS))
+    parser.add_argument("--tiny", action="store_true")
+    given = parser.parse_args()
+    parts = given.parts or [part.__name__ for part in PARTS[: 4 if TINY else None]]
+    gpu = next(iter(devices.chosen_gpus(given.device)), devices.Gpu("", "a CPU"))
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu.id
+    print(f"On {gpu.name}, with torch {torch.__version__}{', at tiny sizes' * TINY}:\n")
+    print("| Work | Plain PyTorch | Ours | Gain | Aim |\n|---|---|---|---|---|", flush=True)
+    with fresh_processes() as pool:  # so that the GPU is free for the workers of the last part
+        for names in ([p for p in parts if p != "figure_1"], [p for p in parts if p == "figure_1"]):
+            if names:
+                pool.submit(measure, names).result()

@@ -7,6 +7,7 @@ import sys
 import tracemalloc
 from unittest import mock
 
+import psutil
 import torch
 import torch.nn.functional as F
 from harness import compare, count_calls, plain_copy, start
@@ -73,8 +74,6 @@ def together(name: str, config: AttentionConfig, device: str) -> bool:
 
 def memory() -> bool:
     """Python's and NumPy's peak, and the resident size, which also sees PyTorch's tensors."""
-    import psutil  # here, since `gpu_speed.py` must do without it
-
     model, x, used = torch.nn.Linear(200, 200), torch.randn(8, 200), {}
     for size in (3, 21, 201):  # the first warms up
         tracemalloc.start()

@@ -27,7 +27,7 @@ STEPS = {  # each with its steps in a round
 def step(name: str, settings: dict, count: int) -> bool:
     config = OptimizerConfig(**settings, optimizer="adam")
     problem = Problem(config, torch.device("cpu"))
-    optimizer = build_optimizer(config, problem.model)
+    optimizer = build_optimizer(config, problem.model, loss=problem.loss)
     plain = plain_model(config, copy.deepcopy(problem.model))
     plain_optimizer = torch.optim.Adam(plain.parameters())
     inputs, targets = problem.training.get(0)  # the plain side pays nothing for its data
@@ -40,9 +40,7 @@ def step(name: str, settings: dict, count: int) -> bool:
 
     def ours() -> None:
         for index in range(count):
-            problem.add_gradient(index, 1 / targets.numel(), 1)
-            optimizer.step()
-            optimizer.zero_grad()
+            problem.feed(optimizer, index, 1 / targets.numel(), 1)
 
     theirs(), ours()
     return compare(name, theirs, ours, rounds=5, target=1)

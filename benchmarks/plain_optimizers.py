@@ -68,9 +68,10 @@ class SmallTransformer(nn.Module):
         n, d = tokens.shape[1], self.embedding.embedding_dim
         positions, angles = torch.zeros(n, 1, d), _angles(torch.arange(n), d)
         positions[:, 0, 0::2], positions[:, 0, 1::2] = angles.sin(), angles.cos()
-        x = self.drop(self.embedding(tokens.T) * math.sqrt(d) + positions)
+        x = self.drop(self.embedding(tokens.T) * math.sqrt(d) + positions.to(tokens.device))
+        future = nn.Transformer.generate_square_subsequent_mask(n, tokens.device)
         for layer in self.layers:
-            x = layer(x, nn.Transformer.generate_square_subsequent_mask(n), is_causal=True)
+            x = layer(x, future, is_causal=True)
         return self.readout(x.transpose(0, 1))
 
 

@@ -47,7 +47,7 @@ class PlainTranslator(nn.Module):
         return self.core.encoder(self.embed(source), src_key_padding_mask=source == PAD)
 
     def decode(self, memory: Tensor, source: Tensor, target: Tensor) -> Tensor:
-        future = torch.ones(2 * target.shape[1:], dtype=torch.bool).triu(1)
+        future = torch.ones(2 * target.shape[1:], dtype=torch.bool, device=target.device).triu(1)
         hidden = {"tgt_is_causal": True, "memory_key_padding_mask": source == PAD}
         return self.core.decoder(self.embed(target), memory, future, **hidden)
 

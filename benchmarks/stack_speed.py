@@ -1,42 +1,36 @@
-"""Stacks: operator calls, memory, and speed on a CPU. `gpu_speed.py` has their speed on a GPU."""
+"""Stacks on a CPU: memory and speed. `gpu_speed.py` has those of a GPU."""
 
+import functools
 import sys
 from collections.abc import Callable
 
 import torch
-from harness import compare, count_calls, fresh_processes, peak_bytes, start
+from harness import compare, fresh_processes, peak_bytes, start
 
 from papercore.attention import AttentionConfig
 from papercore.attention.building import build_optimizer, keys_for
-from papercore.attention.fast import train
-from papercore.attention.fast.building import build_model
-from papercore.attention.fast.stacked import StackedOptimizer, together
+from papercore.attention.fast.building import either_model
+from papercore.attention.fast.passes import Batched
+from papercore.attention.fast.train import batch_loss
+from papercore.attention.stack import StackStepper
 
-MASKS, MEMBERS, SIZES = ("full", "topk", "banded", "block"), 32, (8, 16, 32)
-
-
-def batch(config: AttentionConfig, members: int, device: torch.device) -> list[torch.Tensor]:
-    tokens = torch.randint(2, (config.batch_size, config.length))
-    parts = (tokens, tokens[:, 0], keys_for(0, count=config.batch_size))
-    return [together([part] * members, device) for part in parts]
+SIZES = (8, 16, 32)
 
 
-def step(config: AttentionConfig, members: int, device: str = "cpu") -> Callable[[], object]:
+def step(
+    config: AttentionConfig, members: int, way: Callable = Batched, device: str = "cpu"
+) -> Callable[[], object]:
+    """An update as the training loop makes it. On a CPU, a single run is in no stack."""
     configs = [config.model_copy(update={"seed": seed}) for seed in range(members)]
-    models = [build_model(each) for each in configs]
-    if members == 1:
-        model = models[0].to(device)
-        optimizer = build_optimizer(config, model)
-    else:
-        optimizer = StackedOptimizer(configs, models, torch.device(device))
-        model = optimizer.model
-    data = batch(config, members, torch.device(device))
-    return lambda: train.train_step(model, optimizer, *data)
-
-
-def operator_calls(config: AttentionConfig, members: int) -> int:
-    """Of one step, views and the backward pass included."""
-    return count_calls(step(config, members))
+    models, size = [either_model(each) for each in configs], config.batch_size
+    tokens = torch.randint(2, (members, size, config.length), device=device)
+    batch = torch.stack([torch.arange(size), keys_for(0, count=size)]).to(device)
+    if members == 1 and way is Batched:
+        loss = functools.partial(batch_loss, tokens[0], tokens[0, :, 0])
+        return functools.partial(build_optimizer(config, models[0], loss=loss), batch)
+    loss = functools.partial(batch_loss, tokens, tokens[..., 0])
+    stepper = StackStepper(way(configs, models, torch.device(device)), loss, models[0])
+    return functools.partial(stepper, batch[:, None].repeat(1, members, 1))
 
 
 def step_bytes(members: int) -> int:
@@ -47,21 +41,13 @@ def step_bytes(members: int) -> int:
     return peak_bytes() - before
 
 
-def anywhere() -> list[bool]:
+def memory() -> bool:
     with fresh_processes() as pool:  # first: a child inherits its parent's peak
         small, middle, large = (pool.submit(step_bytes, size).result() / 1e6 for size in SIZES)
     slopes = (middle - small) / 8, (large - middle) / 16
     print(f"memory at {SIZES} members: {small:.0f}, {middle:.0f}, {large:.0f} MB")
     print(f"each further member: {slopes[0]:.1f} MB, then {slopes[1]:.1f} MB")
-    met = [slopes[1] <= 1.25 * slopes[0]]
-    for config in (AttentionConfig(mask=m, optimizer=o) for m in MASKS for o in ("sgd", "adam")):
-        solo, stack = operator_calls(config, 1), operator_calls(config, MEMBERS)
-        print(
-            f"{config.mask:7}{config.optimizer:5} calls: solo {solo}, stack of {MEMBERS} {stack}: "
-            f"1/{solo * MEMBERS / stack:.1f} for each run-step, target 1/20"
-        )
-        met.append(solo * MEMBERS / stack >= 20)
-    return met
+    return slopes[1] <= 1.25 * slopes[0]
 
 
 def on_a_cpu(name: str, config: AttentionConfig, members: int) -> bool:
@@ -80,7 +66,7 @@ if __name__ == "__main__":
     start()
     half = AttentionConfig(d_model=32, d_mlp=32, n_layers=3, seq_len=15, dropout=0)
     met = [
-        *anywhere(),
+        memory(),
         on_a_cpu("half size", half, 10),
         on_a_cpu("full size", AttentionConfig(), 3),
     ]

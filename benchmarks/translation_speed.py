@@ -46,7 +46,8 @@ def speed() -> bool:
 
     def our_steps() -> None:
         for batch in batches:
-            train.train_step(config, model, optimizer, batch, step=1)
+            optimizer.begin(0, 1e-6)
+            optimizer(*batch, False)
 
     unsorted = [padded(valid[start : start + 64]) for start in range(0, len(valid), 64)]
     by_length = scoring.make_batches(valid, train.CPU_EVAL_TOKENS, torch.device("cpu"))

@@ -9,6 +9,7 @@ import torch
 from browser import chromium_page, find_chromium
 from helpers import require
 from hypothesis import settings
+from stand_in import StandIn
 
 from papercore.data import downloads
 
@@ -20,6 +21,7 @@ torch.set_num_threads(1)  # as in a worker
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 if not torch.cuda.is_available():
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_runtest_setup(item):
@@ -83,6 +85,16 @@ def served(tmp_path, monkeypatch):
     yield f"http://127.0.0.1:{server.server_port}/"
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=pytest.mark.cuda)])
+def gpu(request, monkeypatch):
+    """A device on which steps are captured: a real GPU, or the CPU with a stand-in for graphs."""
+    if request.param == "stand-in":
+        if torch.cuda.is_available():
+            pytest.skip("Triton compiles for the GPU here, and interprets nothing")
+        monkeypatch.setattr("papercore.training.capture.Graph", StandIn)
+    return "cpu" if request.param == "stand-in" else "cuda"
 
 
 @pytest.fixture

@@ -89,7 +89,8 @@ def test_statistics_of_a_pair_of_runs(store, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("directions", ["tensor", "filter", "principal"])
-def test_the_centre_is_the_checkpoints_training_loss(store, directions, device):
+def test_the_centre_is_the_checkpoints_training_loss(store, directions, device, monkeypatch):
+    monkeypatch.setenv("PAPERCORE_EXACT", "1")
     parent = tiny(mask="topk", dropout=0.2)
     config = LandscapeConfig(parent=parent, checkpoint="epoch-2", level=3, directions=directions)
     (grid,) = measured(store, [config], device).grids

@@ -19,7 +19,7 @@ from papercore.attention.fast.draws import Draws
 from papercore.attention.fast.kernels import top_few
 from papercore.attention.fast.masks import Mask
 from papercore.attention.fast.model import Encoder
-from papercore.attention.fast.train import evaluate, train_step
+from papercore.attention.fast.passes import add_gradient, sums_over
 from papercore.attention.masks import fixed
 from papercore.compat.attention.illustrations import attention_weights
 from papercore.pipeline.importers.attention import our_names
@@ -57,8 +57,8 @@ def test_matches_the_authors_model(line, device, either_path):
     model.load_state_dict(weights)
     tokens, labels = (torch.tensor(case[key], device=device) for key in ("tokens", "labels"))
     assert (model(tokens).cpu() - torch.tensor(case["logits"])).abs().max() < 1e-4
-    optimizer, keys = build_optimizer(tiny(lr=0.1), model), keys_for(0, count=4).to(device)
-    steps = [train_step(model, optimizer, tokens, labels, keys) for _ in range(4)]
+    keys = keys_for(0, count=4).to(device)
+    steps = [train_step(tiny(lr=0.1), model, tokens, labels, keys) for _ in range(4)]
     assert [float(loss) for loss, _ in steps] == pytest.approx(case["losses"], abs=1e-4)
     assert [float(norm) for _, norm in steps] == pytest.approx(case["grad_norms"], abs=1e-4)
 
@@ -206,6 +206,15 @@ def test_leading_dimensions_hold_separate_models(mask, global_tokens, either_pat
     torch.testing.assert_close(stacked["embedding"].grad[2], models[2].embedding.grad)
 
 
+def train_step(config, model, *batch):
+    """The loss, and the gradient's norm before it is clipped."""
+    step = build_optimizer(config, model, loss=add_gradient)
+    loss = step.add(*batch)
+    norm = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).norm()
+    step.update()
+    return loss, norm
+
+
 class Largest(TorchDispatchMode):
     elements = 0
 
@@ -222,9 +231,8 @@ def step_on_meta(config):
     tokens = model.pad(torch.zeros(4, config.seq_len, dtype=torch.long)).to("meta")
     labels, keys = tokens[:, 0], keys_for(0, count=4).to("meta")
     with Largest() as largest:
-        loss, _ = train_step(model, build_optimizer(config, model), tokens, labels, keys)
-    assert loss.is_meta
-    assert model.embedding.grad.is_meta
+        loss, norm = train_step(config, model, tokens, labels, keys)
+    assert loss.is_meta and norm.is_meta
     return largest.elements
 
 
@@ -254,9 +262,10 @@ def test_a_batch_split_into_passes_takes_the_step_of_the_whole():
     loss = F.cross_entropy(logits, labels)
     loss.backward()
     accuracy = float((logits.argmax(1) == labels).double().mean())
-    assert evaluate(model, tokens, labels, keys) == pytest.approx((loss.item(), accuracy), abs=1e-6)
+    means = (sums_over(model, tokens, labels, keys) / 7).tolist()
+    assert means == pytest.approx([loss.item(), accuracy], abs=1e-6)
     norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.5)
-    ours = train_step(model, build_optimizer(config, model), tokens, labels, keys)
+    ours = train_step(config, model.train(), tokens, labels, keys)
     torch.testing.assert_close(ours, (loss.detach(), norm))
     torch.testing.assert_close(model.embedding, plain.embedding - 0.1 * plain.embedding.grad)
 
@@ -278,7 +287,5 @@ def test_cuda_takes_the_cpus_step_with_dropout_on(mask, global_tokens, length):
     for device in ("cpu", "cuda"):
         model = build_model(config).to(device)
         batch = (part.to(device) for part in (model.pad(bits), bits[:, 0], keys_for(0, count=4)))
-        results.append(
-            [float(x) for x in train_step(model, build_optimizer(config, model), *batch)]
-        )
+        results.append([float(x) for x in train_step(config, model, *batch)])
     assert results[1] == pytest.approx(results[0], abs=1e-4)

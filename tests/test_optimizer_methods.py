@@ -9,7 +9,7 @@ from helpers import DEVICES, numbers, small_digits, small_text, trained
 from hypothesis import given
 from hypothesis import strategies as st
 
-from papercore import load_model
+from papercore import Stepper, load_model
 from papercore.optimizers import (
     NoiseConfig,
     NormalizedGD,
@@ -34,7 +34,7 @@ def walk(make, gradients=GRADIENTS):
     for gradient in gradients:
         for parameter, value in zip(parameters, gradient, strict=True):
             parameter.grad = torch.tensor([value])
-        optimizer.step()
+        optimizer.update() if isinstance(optimizer, Stepper) else optimizer.step()
     return [parameter.item() for parameter in parameters]
 
 
@@ -186,7 +186,7 @@ def test_a_diverging_step_size_is_a_result(store):
 def test_a_step_reads_nothing_back(config):
     problem = Problem(config, torch.device("meta"))  # reading a value there raises
     problem.add_gradient(0, 1.0, 1)
-    build_optimizer(config, problem.model).step()
+    build_optimizer(config, problem.model).optimizer.step()
     assert all(weight.grad.is_meta for weight in problem.model.parameters())
     if len(problem.splits["train"]) > 1:  # only a split's last batch is read
         assert problem.evaluate("train", 0) == {}

@@ -55,7 +55,7 @@ def test_a_run_is_extrapolated_from_its_shape(store):
 def test_a_stack_is_timed_as_one_and_shared_among_its_members(store):
     configs = [tiny(seed=seed) for seed in range(5)]
     found = estimate(store, configs, "cpu", lay_out(configs, "cpu", 1, 4))
-    assert [found[config.id].stack for config in configs] == [4] * 5
+    assert [found[config.id].together for config in configs] == [4] * 5
 
 
 @pytest.mark.parametrize("profile", ["quick", "laptop", "paper"])

@@ -33,7 +33,7 @@ def test_one_queue_feeds_every_gpu(store, tmp_path, three_gpus, monkeypatch):
             (tmp_path / "gate").touch()
 
     assert train_missing(store, [slow, *others, slow], on_change=release_when_alone) == []
-    assert attempts(store, slow) == [{"device": "cuda", "gpus": "4"}]
+    assert [(each["device"], each["gpus"]) for each in attempts(store, slow)] == [("cuda", "4")]
     used = [attempt["gpus"] for config in others for attempt in attempts(store, config)]
     assert len(used) == 6
     assert set(used) == {"6", "7"}

@@ -56,7 +56,8 @@ def test_a_finished_run_holds_what_the_docs_say(store):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_load_model_gives_the_logged_numbers(store, device):
+def test_load_model_gives_the_logged_numbers(store, device, monkeypatch):
+    monkeypatch.setenv("PAPERCORE_EXACT", "1")
     config = tiny(mask="banded", mask_size=9, global_tokens=1, epochs=6, lr=1)
     folder = trained(store, config, device)
     tokens, labels = map(torch.from_numpy, load_examples(config)["valid"])

@@ -87,7 +87,7 @@ def test_activations_on_a_gpu_are_not_asked_for_as_main_memory():
 
 
 @pytest.mark.parametrize(
-    ("task", "stack", "most"), [("parity", None, 10), ("parity", 1, 3), ("listops", None, 1)]
+    ("task", "stack", "most"), [("parity", None, 10), ("parity", 1, 10), ("listops", None, 10)]
 )
 def test_on_a_gpu_a_job_holds_a_whole_stack_of_small_runs(task, stack, most):
     runs = [AttentionConfig(task=task, seed=seed) for seed in range(10)]

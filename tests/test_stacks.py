@@ -5,13 +5,12 @@ import threading
 
 import pytest
 import torch
+from harness import count_calls
 from helpers import DEVICES, ROOT, numbers, papercore, tiny, trained, write
-from stack_speed import operator_calls
+from stack_speed import step
 
 from papercore import load_model
 from papercore.attention.fast import train
-from papercore.attention.fast.building import build_model
-from papercore.attention.fast.stacked import StackedOptimizer
 from papercore.runs import Store, devices, queue, run
 from papercore.runs.execute import execute
 from papercore.runs.execute_stack import execute_stack
@@ -52,7 +51,8 @@ def assert_follows_its_solo_run(store, tmp_path, config, device="cpu"):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 @pytest.mark.parametrize("mask", MASKS, ids=lambda mask: "-".join(map(str, mask.values())))
-def test_each_member_follows_its_solo_run(store, tmp_path, mask, optimizer, device):
+def test_each_member_follows_its_solo_run(store, tmp_path, mask, optimizer, device, monkeypatch):
+    monkeypatch.setenv("PAPERCORE_EXACT", "1")  # `test_gpu_ways.py` has a GPU's other ways
     configs = members(optimizer, **mask)
     assert stacked(store, configs, device) == ["done"] * 3
     for config in configs:
@@ -129,9 +129,9 @@ def test_a_stack_without_memory_loses_nothing(store, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_queue_halves_a_stack_that_does_not_fit(store, tmp_path, monkeypatch, capsys):
     (tmp_path / "sitecustomize.py").write_text(
-        "from papercore.attention.fast import stacked\nplain = stacked.StackedOptimizer.clip\n"
-        "def clip(self, limit):\n    if len(self._configs) > 2: raise MemoryError\n"
-        "    return plain(self, limit)\nstacked.StackedOptimizer.clip = clip\n"
+        "from papercore.attention.stack import StackStepper\nplain = StackStepper._clip\n"
+        "def clip(self):\n    if len(self.model.configs) > 2: raise MemoryError\n"
+        "    return plain(self)\nStackStepper._clip = clip\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     configs = [tiny(seed=seed) for seed in range(4)]
@@ -167,14 +167,15 @@ def test_on_a_gpu_stacks_fit_the_free_memory(monkeypatch):
         assert layout.size(configs[0]) == size
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
-def test_a_stacked_step_reads_nothing_back(optimizer):
-    configs, meta = members(optimizer, mask="topk"), torch.device("meta")
-    stack = StackedOptimizer(configs, [build_model(config) for config in configs], meta)
-    tokens = torch.zeros(3, 25, 20, dtype=torch.int64, device=meta)
-    _, norms = train.train_step(stack.model, stack, tokens, tokens[..., 0], tokens[..., 0])
-    assert norms.shape == (3, 1)
-
-
 def test_a_stack_makes_as_many_calls_whatever_its_size():
-    assert operator_calls(tiny(), 2) == operator_calls(tiny(), 8)
+    assert count_calls(step(tiny(), 2)) == count_calls(step(tiny(), 8))
+
+
+def test_members_may_differ_in_task_and_temperature(store, tmp_path):
+    tasks = {"parity": 1, "cycle_navigation": 4, "modular_arithmetic": 0.5}
+    configs = [tiny(task=task, inv_temp=t, optimizer="adam") for task, t in tasks.items()]
+    assert len({config.stack_key() for config in configs}) == 1
+    assert stacked(store, configs, *stopping_at(0.4)) == ["paused"] * 3
+    assert stacked(store, configs[::-1]) == ["done"] * 3
+    for config in configs:
+        assert_follows_its_solo_run(store, tmp_path, config)

@@ -184,7 +184,7 @@ def test_a_step_reads_nothing_back():
         train.build_optimizer(small(), model),
         scoring.make_batch(examples(0), "meta"),
     )
-    assert train.train_step(small(), model, optimizer, batch, 1, with_accuracy=True).is_meta
+    assert all(value.is_meta for value in optimizer(*batch, True))
 
 
 def test_figures_survive_a_diverged_run(store, tmp_path):

@@ -25,10 +25,14 @@ class Toy(RunConfig):
     fault: str | None = None
     gate: str | None = None  # the second step waits for this file
 
+    shares: bool | None = None
     parent: "Toy | None" = None
 
     def parents(self):
         return (self.parent,) if self.parent else ()
+
+    def shares_a_process(self):
+        return bool(self.shares)
 
     def slug(self):
         return self.name
@@ -40,12 +44,14 @@ class Toy(RunConfig):
 def count(config, run):
     place = {"device": str(run.device), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}
     with (run.folder.path / "attempts").open("a") as file:
-        file.write(json.dumps(place) + "\n")
+        file.write(json.dumps(place | {"process": os.getpid()}) + "\n")
     attempt = len((run.folder.path / "attempts").read_text().splitlines())
     assert all(run.store.folder(parent).is_finished() for parent in config.parents())
     state = {"total": 0}
     for step in run.steps(config.steps, state=state):
         state["total"] += step
+        if config.shares:
+            print(f"I am {config.name}")
         if step == 1:
             while config.gate and not Path(config.gate).exists():
                 time.sleep(0.02)

@@ -5,11 +5,13 @@ from .pipeline.session import Session
 from .registry import load_model
 from .runs.config import RunConfig
 from .runs.run import Run
+from .training.stepper import Stepper
 
 __all__ = [
     "Run",
     "RunConfig",
     "Session",
+    "Stepper",
     "UserError",
     "analysis",
     "attention",

@@ -1,5 +1,6 @@
 """A config's optimiser and tensors, for the plain loop and the fast one alike."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from papercore.runs.updater import Updater
 
 Split = tuple[Tensor, Tensor]  # padded tokens and labels, on the device
 ORDER, TRAINING, EVALUATION = range(3)  # the streams of random draws in one epoch
+MAX_GRADIENT_NORM = 0.5
 
 
 def count_ids(config: AttentionConfig) -> tuple[int, int]:
@@ -28,13 +30,31 @@ def count_ids(config: AttentionConfig) -> tuple[int, int]:
     return len(TASKS[config.task].symbols), TASKS[config.task].n_classes
 
 
-def build_optimizer(config: AttentionConfig, model: torch.nn.Module, steps: int = 1) -> Updater:
-    return Updater(config, model, steps, lr=config.lr)
+def mean_loss(model: torch.nn.Module, tokens: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(model(tokens), labels)
+
+
+def loss_and_right(logits: Tensor, labels: Tensor) -> Tensor:
+    """Over the examples of logits [..., example, class]: the summed loss and the right answers."""
+    if labels.dim() == 1:  # summed in another order, a stored run's last digit would differ
+        loss = F.cross_entropy(logits.double(), labels, reduction="sum")
+    else:
+        loss = F.cross_entropy(logits.double().mT, labels, reduction="none").sum(-1)
+    return torch.stack([loss, (logits.argmax(-1) == labels).sum(-1)], -1)
+
+
+def build_optimizer(
+    config: AttentionConfig,
+    model: torch.nn.Module,
+    steps: int = 1,
+    loss: Callable[..., Tensor] = mean_loss,
+) -> Updater:
+    return Updater(config, model, loss, steps, {"lr": config.lr}, clip=MAX_GRADIENT_NORM)
 
 
 def probe_batch(config: AttentionConfig, tokens: Tensor, labels: Tensor) -> ProbeBatch:
     x, y = tokens[: config.batch_size].clone(), labels[: config.batch_size].clone()
-    return ProbeBatch.of(x, y, lambda model: F.cross_entropy(model(x), y))
+    return ProbeBatch.of(x, y, lambda model: mean_loss(model, x, y))
 
 
 def load_splits(

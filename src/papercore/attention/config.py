@@ -26,7 +26,7 @@ from papercore.data.settings import (
     bare,
     one_of,
 )
-from papercore.runs.config import RunConfig
+from papercore.runs.config import RunConfig, digest
 from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
 from papercore.runs.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
 
@@ -36,6 +36,7 @@ PAPER_SEEDS = (
 )
 FIXED_MASKS = ("banded", "block")
 MAX_TOKENS = 500_000_000  # in one run's data, at 8 bytes each
+MAX_FUSED_TOP_K = 16  # that kernel keeps k scores in registers for each one that it reads
 
 _TEXT_RECIPES: dict[str, dict[str, Any]] = {  # of Figures 19 and 20
     "unigram": {"tokenizer": "unigram", "vocab_size": 4096, "epochs": 50}
@@ -258,19 +259,43 @@ class AttentionConfig(RunConfig):
 
     @cached_property
     def _stack_key(self) -> str | None:
-        """Only the paper's own recipes are written for several models at once."""
-        alone = self.plain or self.ideas or self.optimizer_args or self.warmup_steps or self.probes
-        return None if alone else self.id_with(seed=None, lr=None, lr_decay=None)
+        """Stacks are written for SGD and Adam, as the paper uses them."""
+        if any(
+            [self.plain, self._update_ideas, self.optimizer_args, self.warmup_steps, self.probes]
+        ):
+            return None
+        may_differ = {"seed", "lr", "lr_decay", "inv_temp", "data_title"}
+        may_differ |= {"stop_at_acc", "keep_epochs", "keep_at_loss"}
+        may_differ |= {"task"} if self.task in TASKS else set()
+        return digest({key: value for key, value in self.record.items() if key not in may_differ})
+
+    @property
+    def suits_the_kernels(self) -> bool:
+        """Whether `gpu/` has fused kernels for its shape. They also limit the number of ids."""
+        return (
+            self.mask in ("full", "topk", *FIXED_MASKS)
+            and not (self.attention or self.is_text)
+            and (self.mask != "topk" or (self.mask_size or 0) <= MAX_FUSED_TOP_K)
+            and self.n_heads == 1
+            and self.d_model == self.d_mlp in (32, 64, 128)
+        )
+
+    def shares_a_process(self) -> bool:
+        return not self.own_code
 
     def stack_bytes(self) -> float:
-        evaluated = 100_000 if self.mask == "random" else 25_000  # tokens in a pass
-        per_token = (
-            4 * self.n_heads * ((8 + 3 * (self.mask_size or 0)) * self.d_model + 3 * self._keys())
-        )
-        return max(2 * self._bytes(self.batch_size * self.length), evaluated * per_token)
+        """A graph keeps its memory, and the steps that prove it take as much again."""
+        tokens, d = self.batch_size * self.length, self.d_model
+        if self.suits_the_kernels:
+            per_token = 20 * d
+        else:
+            per_token = 4 * (self.n_heads * (6 * self.length + 8 * d) + 6 * self.d_mlp)
+        return 2 * self.n_layers * tokens * per_token + self._bytes(0)
 
     def gpu_bytes(self) -> float:
-        return 4 * self.stack_bytes()  # alone, it evaluates four times as much in a pass
+        """Alone, it may evaluate 100,000 tokens in a pass."""
+        per_token = (8 + 3 * (self.mask_size or 0)) * self.d_model + 3 * self._keys()
+        return max(self.stack_bytes(), 100_000 * 4 * self.n_heads * per_token)
 
     def fetches(self) -> dict[str, Callable[[], object]]:
         return to_fetch(corpora.PTB.values() if self.task == "ptb" else ())
@@ -289,6 +314,9 @@ class AttentionConfig(RunConfig):
         passes = 3 * (self.n_layers + 1) * self.examples / self.batch_size
         epoch = seconds(self._example_flops(), self.examples, self._all_examples(), passes)
         return self.epochs * epoch
+
+    def gpu_speed_up(self) -> float:
+        return 1000 if self.suits_the_kernels and self.stack_key() else super().gpu_speed_up()
 
     def memory_bytes(self) -> float:
         return WORKER_BYTES + self._bytes(max(3000, self.length))

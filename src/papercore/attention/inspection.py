@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from papercore.data.own_code import OwnCode
-from papercore.runs.run import seed_draws
+from papercore.training.draws import seed_draws
 
 
 def call_own_attention(code: OwnCode, q: Tensor, k: Tensor, v: Tensor) -> Tensor:

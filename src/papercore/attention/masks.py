@@ -50,4 +50,4 @@ def named(kind: str, global_tokens: int = 0) -> Mask | None:
 
 
 def _only(keys: Tensor, scores: Tensor) -> Tensor:
-    return torch.zeros_like(scores, dtype=torch.bool).scatter_(-1, keys, True)
+    return torch.zeros_like(scores, dtype=torch.bool).scatter(-1, keys, True)

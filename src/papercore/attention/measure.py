@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from papercore.attention.building import keys_for, load_splits
 from papercore.attention.fast.building import restore
 from papercore.attention.fast.model import Attention, Block, Encoder
+from papercore.attention.fast.passes import examples_per_pass
 from papercore.attention.fast.sampler import StackedSampler
-from papercore.attention.fast.train import examples_per_pass
+from papercore.attention.gpu.sampler import FusedSampler
 from papercore.attention.measurements import (
     PERCENTILES,
     LandscapeConfig,
@@ -22,8 +23,9 @@ from papercore.attention.measurements import (
 )
 from papercore.data.files import atomic
 from papercore.landscape.directions import principal_plane, random_plane
-from papercore.landscape.measure import Checkpoints, fill_patch
+from papercore.landscape.measure import Checkpoints, Sampler, fill_patch
 from papercore.runs.run import DivergedError, Run
+from papercore.training import capture, ways
 
 MIN_SEPARATION = 1e-9
 
@@ -59,8 +61,13 @@ def landscape_patch(config: LandscapeConfig, run: Run) -> None:
         plane, facts["eigenvalues"] = found.plane, found.values.tolist()
     else:
         plane = random_plane(model, config.direction_seed, config.directions)
-    sampler = StackedSampler(model, tokens, labels, keys, plane)
+    sampler: Sampler = StackedSampler(model, tokens, labels, keys, plane)
     facts |= sampler.describe(path)
+    if config.is_only_shown and config.parent.suits_the_kernels and capture.is_possible(run.device):
+        try:
+            sampler = FusedSampler(sampler, config.parent, model, tokens, labels)
+        except Exception as error:
+            ways.passed_over("fused kernels", error)
     fill_patch(run, sampler, config.level, config.number, config.extent, facts)
     model.mask.verify()
 

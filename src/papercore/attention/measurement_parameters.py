@@ -58,6 +58,7 @@ class MeasurementParameters(Parameters):
         """One grid around each model, on the plane of the first direction seed."""
         plane = {"directions": self.directions, "direction_seed": self.direction_seeds[0]}
         shared = plane | {"checkpoint": self.checkpoint, "n_examples": self.n_examples}
+        shared["exact"] = self.checkpoint.startswith("epoch-")  # the explorer's there need not be
         parents = self._parents(task, all_seeds, fixed)
         return self._patches([shared | {"parent": parent} for parent in parents], self.grid_size)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from papercore.attention.config import AttentionConfig
-from papercore.data.settings import Count, Number, Seed, Whole, one_of
+from papercore.data.settings import Count, Number, Seed, Switch, Whole, one_of
 from papercore.landscape.patches import PRINCIPAL, SHARPEST, GridSize, point_count, points
 from papercore.runs.config import Measurement
 from papercore.runs.store import Store
@@ -89,7 +89,7 @@ class LandscapeConfig(_OfAttention):
 
     runner: ClassVar[str] = "papercore.attention.measure:landscape_patch"
     collector: ClassVar[str] = "papercore.attention.landscapes:Landscapes.read"
-    unmatched: ClassVar[frozenset[str]] = frozenset({"level", "number", "n_examples"})
+    unmatched: ClassVar[frozenset[str]] = frozenset({"level", "number", "n_examples", "exact"})
     writes: ClassVar[tuple[str, ...]] = ("facts.json",)
 
     kind: Annotated[str, one_of("landscape")] = "landscape"
@@ -98,6 +98,7 @@ class LandscapeConfig(_OfAttention):
     extent: Extent = 1.0
     level: GridSize
     number: Annotated[Whole, Field(ge=0)] = 0
+    exact: Switch = None  # in plain float32 on a GPU too, where it would not be otherwise
 
     @model_validator(mode="after")
     def _check_patch(self) -> Self:
@@ -111,6 +112,12 @@ class LandscapeConfig(_OfAttention):
     def plane(self) -> str:
         named = {"principal": PRINCIPAL, "curvature": SHARPEST}
         return named.get(self.directions, f"seed {self.direction_seed}")
+
+    @property
+    def is_only_shown(self) -> bool:
+        """One of the explorer's grids, whose slopes no claim judges. A GPU may use float16."""
+        is_explorers = self.checkpoint.startswith("epoch-") or self.directions == "principal"
+        return is_explorers and not self.exact
 
     def slug(self) -> str:
         return f"{self.parent.slug()}-grid{self.level}"

@@ -4,7 +4,6 @@ Without dropout `fast/train.py`, the default, gives the same numbers.
 """
 
 import math
-from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -14,9 +13,8 @@ from papercore.attention import building, checkpoints
 from papercore.attention.config import AttentionConfig
 from papercore.attention.model import Encoder
 from papercore.runs import probes
-from papercore.runs.run import Run, seed_draws, seeded
-
-MAX_GRADIENT_NORM = 0.5
+from papercore.runs.run import Run, seeded
+from papercore.training.draws import seed_draws
 
 
 def train(config: AttentionConfig, run: Run) -> None:
@@ -31,22 +29,14 @@ def train(config: AttentionConfig, run: Run) -> None:
     probes.attach(config, run, model, lambda: building.probe_batch(config, tokens, labels))
     best = {"valid_acc": -1.0}
 
-    def gradient(batch: Tensor, step: int) -> Tensor:
-        seed_draws(run.device, config.seed, step)  # so that a resumed run drops the same units
-        optimizer.zero_grad()
-        loss = F.cross_entropy(model(tokens[batch]), labels[batch])
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), MAX_GRADIENT_NORM)
-        return loss.detach()
-
     for done in run.steps(config.epochs, model=model, optimizer=optimizer, best=best):
         epoch = done + 1
         model.train()
         order = building.batch_order(config, epoch, len(labels)).to(run.device)
         for step, batch in enumerate(order.split(config.batch_size), done * steps_per_epoch):
             optimizer.begin(step, config.lr_decay**done)
-            gradient(batch, step)
-            optimizer.step(partial(gradient, batch, step))  # some optimisers ask for more
+            seed_draws(run.device, config.seed, step)  # so that a resumed run drops the same units
+            optimizer(tokens[batch], labels[batch])  # the gradient, clipping and the update
 
         optimizer.eval()
         metrics: dict[str, float] = {}
@@ -54,6 +44,7 @@ def train(config: AttentionConfig, run: Run) -> None:
             loss, accuracy = evaluate(model, *split, config.batch_size)
             metrics |= {f"{name}_loss": loss, f"{name}_acc": accuracy}
         checkpoints.end_epoch(config, run, epoch, metrics, model, best)
+        optimizer.check_graphs()  # a user's attention may act otherwise by now
     checkpoints.keep_last(config, run, model, best)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from papercore.errors import UserError, suggest
+from papercore.training.exact import EXACT
 
 if TYPE_CHECKING:
     from papercore.pipeline.sweeps import Point
@@ -47,6 +48,9 @@ Stack = Annotated[
         min=1, max=1024, help="Attention runs trained as one model.  [default: as fit a GPU]"
     ),
 ]
+Exact = Annotated[
+    bool, typer.Option("--exact", help="On a GPU, train step by step in plain float32.")
+]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda, or some GPUs as in cuda:0,2.")]
 Executor = Annotated[str | None, typer.Option(help="local or slurm.  [default: local]")]
 Slurm = Annotated[
@@ -64,6 +68,11 @@ Wandb = Annotated[bool, typer.Option("--wandb", help="Mirror finished runs to wa
 def use_data_dir(folder: Path | None) -> None:
     if folder is not None:  # the environment reaches workers and kernels too
         os.environ["PAPERCORE_DATA"] = str(Path(folder).expanduser().absolute())
+
+
+def use_exact(exact: bool) -> None:
+    if exact:
+        os.environ[EXACT] = "1"
 
 
 def dispatch(

@@ -35,6 +35,7 @@ def run(
     jobs: options.Jobs = None,
     device: options.Device = None,
     stack: options.Stack = None,
+    exact: options.Exact = False,
     executor: options.Executor = None,
     slurm: options.Slurm = None,
     no_wait: options.NoWait = False,
@@ -48,6 +49,7 @@ def run(
     from papercore.pipeline.command import run_notebooks
 
     use_data_dir(data_dir)
+    options.use_exact(exact)
     dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb, stack)
     flags = {"device": device, "outputs": outputs, "source": source}
     points = options.points(notebooks, profile, figure, set_, sweep, **flags)
@@ -80,6 +82,7 @@ def plan(
     jobs: options.Jobs = None,
     device: options.Device = None,
     stack: options.Stack = None,
+    exact: options.Exact = False,
     outputs: options.Outputs = None,
     data_dir: options.DataDir = None,
 ) -> None:
@@ -88,6 +91,7 @@ def plan(
     from papercore.runs import store
 
     use_data_dir(data_dir)
+    options.use_exact(exact)
     points = options.points(notebooks, profile, figure, set_, sweep, device=device, outputs=outputs)
     plans = sweeps.distinct_plans(points)
     if write_configs or not as_json:  # trying an idea imports torch, which counting does not need
@@ -112,6 +116,7 @@ def train(
     jobs: options.Jobs = None,
     device: options.Device = None,
     stack: options.Stack = None,
+    exact: options.Exact = False,
     executor: options.Executor = None,
     slurm: options.Slurm = None,
     no_wait: options.NoWait = False,
@@ -126,6 +131,7 @@ def train(
     from papercore.runs.store import Store
 
     use_data_dir(data_dir)
+    options.use_exact(exact)
     dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb, stack)
     store, files, device = Store(outputs), read_each(configs), parse_device(device or "auto")
     runs = [config for file in files for config in file]

@@ -104,6 +104,11 @@ class OwnCode:
     def _loaded(self) -> Any:
         return self.load()
 
+    def forget(self) -> None:
+        """The next use executes the file anew, as if it had never been tried."""
+        _execute.cache_clear()
+        vars(self).pop("_loaded", None)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return OwnCode, (self.file, self.name)  # without what it has loaded
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from papercore.double_descent.data import PAD, Dataset, Example, batch_indices
 from papercore.double_descent.model import Translator
+from papercore.training import streams
 
 
 class Batch(NamedTuple):
@@ -59,7 +60,7 @@ def _count_correct(logits: Tensor, labels: Tensor) -> Tensor:
 
 def named(split: str, totals: Tensor, tokens: int) -> dict[str, float]:
     names = (f"{split}_loss", f"{split}_smoothed_loss", f"{split}_acc")
-    return {name: total / tokens for name, total in zip(names, totals.tolist(), strict=True)}
+    return {name: total / tokens for name, total in zip(names, streams.read(totals), strict=True)}
 
 
 @torch.no_grad()
@@ -67,7 +68,7 @@ def evaluate(
     model: Translator, batches: Sequence[Batch], smoothing: float, split: str
 ) -> dict[str, float]:
     """Means over all target tokens, the end of each sentence included."""
-    totals = torch.stack([sums(model, batch, smoothing) for batch in batches]).cpu().double().sum(0)
+    totals = torch.stack([sums(model, batch, smoothing) for batch in batches]).double().sum(0)
     return named(split, totals, sum(len(batch.labels) for batch in batches))
 
 

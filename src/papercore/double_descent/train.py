@@ -56,7 +56,8 @@ def train(config: TranslationConfig, run: Run) -> None:
     for done in run.steps(config.max_steps, model=model, optimizer=optimizer):
         step, (epoch, index) = done + 1, divmod(done, len(batches))
         batch, logged = batches[order(epoch)[index]], step % config.log_interval == 0
-        totals = train_step(config, model, optimizer, batch, step, with_accuracy=logged)
+        optimizer.begin(done, _paper_factor(config, step))
+        _, totals = optimizer(*batch, logged or not batch.source.is_cpu)  # one graph for a batch
         if step == config.max_steps:
             continue  # the last record follows, measured on whole splits
         row = named("train", totals, len(batch.labels)) if logged else {}
@@ -106,28 +107,11 @@ def bleu_scores(
     return row | {"bleu_signature": signature}
 
 
-def train_step(
-    config: TranslationConfig,
-    model: Translator,
-    optimizer: Updater,
-    batch: Batch,
-    step: int,
-    with_accuracy: bool = False,
-) -> Tensor:
-    """Update number `step`, from 1. Returns the batch's `sums`, still on the device."""
-    device = "cuda" if batch.source.is_cuda else "cpu"
-
-    def gradient() -> Tensor:
-        optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16, enabled=config.precision == "bf16"):
-            totals = sums(model, batch, config.label_smoothing, with_accuracy)
-        (totals[1] / len(batch.labels)).backward()
-        return totals.detach()
-
-    optimizer.begin(step - 1, _paper_factor(config, step))
-    totals = gradient()
-    optimizer.step(lambda: gradient()[1] / len(batch.labels))
-    return totals
+def smoothed_loss(smoothing: float, model: Translator, *given: Any) -> tuple[Tensor, Tensor]:
+    """Given a batch's tensors, and whether to count right answers: its mean loss and its `sums`."""
+    *tensors, with_accuracy = given
+    totals = sums(model, batch := Batch(*tensors), smoothing, with_accuracy)
+    return totals[1] / len(batch.labels), totals
 
 
 def learning_rate(config: TranslationConfig, step: int) -> float:
@@ -162,7 +146,10 @@ def build_optimizer(config: TranslationConfig, model: torch.nn.Module, steps: in
     arguments = settings.get(config.optimizer, {})
     if config.optimizer == "adam_w":
         arguments["fused"] = not next(model.parameters()).is_meta
-    return Updater(config, model, steps, kinds, lr=_base_rate(config), **arguments)
+    loss = functools.partial(smoothed_loss, config.label_smoothing)
+    autocast = torch.bfloat16 if config.precision == "bf16" else None
+    arguments["lr"] = _base_rate(config)
+    return Updater(config, model, loss, steps, arguments, kinds, autocast=autocast)
 
 
 def _base_rate(config: TranslationConfig) -> float:

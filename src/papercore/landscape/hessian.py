@@ -20,6 +20,7 @@ from papercore.landscape.borrowing import Choice, Loss
 from papercore.landscape.directions import Plane, mask_of
 from papercore.landscape.eigenpairs import top_eigenpairs
 from papercore.landscape.grid import Floats
+from papercore.training.ways import precision
 
 
 class UnmeasurableError(UserError):
@@ -98,6 +99,7 @@ def _differentiable_twice() -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         sdpa_kernel(SDPBackend.MATH),
+        precision("float32"),
         torch.backends.cudnn.flags(False),
     ):
         yield

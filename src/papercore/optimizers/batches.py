@@ -88,12 +88,20 @@ class Batches:
         sizes = self.sizes if indices is None else self.sizes[indices.start : indices.stop]
         return sum(sizes) * self.examples.targets_per_row
 
-    def get(self, index: int, shuffle: tuple[int, ...] | None = None) -> Batch:
-        """`shuffle` seeds the order of all rows."""
-        rows = slice(index * self.sizes[0], index * self.sizes[0] + self.sizes[index])
-        if shuffle is None:
-            return self.examples.take(rows, rows)
+    def rows(
+        self, index: int, shuffle: tuple[int, ...] | None = None
+    ) -> tuple[Tensor, NDArray[np.int64]]:
+        """A micro-batch's, on the device and on the host. `shuffle` seeds the order of all rows."""
         if not self._order or self._order[0] != shuffle:
-            order = np.random.RandomState(shuffle).permutation(self.examples.rows)
+            order = np.arange(self.examples.rows)
+            if shuffle:
+                np.random.RandomState(shuffle).shuffle(order)
             self._order = shuffle, torch.from_numpy(order).to(self._device), order
-        return self.examples.take(self._order[1][rows], self._order[2][rows])
+        return self._order[1][self._span(index)], self._order[2][self._span(index)]
+
+    def get(self, index: int) -> Batch:
+        """In the data's own order."""
+        return self.examples.take(self._span(index), self._span(index))
+
+    def _span(self, index: int) -> slice:
+        return slice(index * self.sizes[0], index * self.sizes[0] + self.sizes[index])

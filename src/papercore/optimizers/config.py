@@ -281,6 +281,9 @@ class OptimizerConfig(RunConfig):
     def cost(self) -> float:
         return 0.1 + self._work()
 
+    def shares_a_process(self) -> bool:
+        return not self.own_code
+
     def memory_bytes(self) -> float:
         known = ARCHITECTURES[self.model]
         weights = 1e6 * known.megaweights or 2 * self._weights_per_token()

@@ -143,7 +143,7 @@ class TransformerXL(_LanguageModel):
         angles = _angles(torch.arange(m - 1, -1, -1, device=x.device), d)
         r = self.drop(torch.cat([angles.sin(), angles.cos()], -1)[:, :d].to(x.dtype))
         for layer, (attention, block) in enumerate(zip(self.attention, self.blocks, strict=True)):
-            inputs.append(torch.cat([past[layer].to(x.device), x], 1) if past else x)
+            inputs.append(torch.cat([past[layer], x], 1) if past else x)
             x = block(x, attention(x, inputs[-1], r, self.u, self.v))
         if memory is not None and keep:
             memory[:] = [seen[:, -keep:].detach() for seen in inputs]

@@ -52,7 +52,10 @@ class _Descent(torch.optim.Optimizer):
                 directions, velocities = velocities, [*map(self._velocity, parameters)]
                 torch._foreach_mul_(velocities, group["momentum"])
                 torch._foreach_add_(velocities, list(directions))
-            torch._foreach_sub_(parameters, list(moves(velocities)), alpha=group["lr"])
+            move, rate = list(moves(velocities)), group["lr"]
+            if isinstance(rate, Tensor):  # as in a CUDA graph
+                move, rate = list(torch._foreach_mul(move, rate)), 1
+            torch._foreach_sub_(parameters, move, alpha=rate)
         return loss
 
     def _velocity(self, parameter: Tensor) -> Any:

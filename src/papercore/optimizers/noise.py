@@ -1,7 +1,6 @@
 """Gradient noise: one pass for the mean gradient, and one for each minibatch's distance from it."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -24,14 +23,13 @@ def measure(config: NoiseConfig, run: Run) -> None:
         batches.examples = batches.examples.turned(config.parent.seed)
     sizes = [rows * batches.examples.targets_per_row for rows in batches.sizes]
     parts = {"state": state, "gradient": Gradient(problem.model), "carried": problem.carried}
-    with _full_float32():
-        norms = squared_norms(
-            list(problem.model.parameters()),
-            lambda index, weight, sweep: problem.add_gradient(index, weight, NOISE, sweep),
-            sizes,
-            run.steps(2 * len(sizes), **parts),
-            state,
-        )
+    norms = squared_norms(
+        list(problem.model.parameters()),
+        lambda index, weight, sweep: problem.add_gradient(index, weight, NOISE, sweep),
+        sizes,
+        run.steps(2 * len(sizes), **parts),
+        state,
+    )
     if not norms.isfinite().all():
         raise DivergedError("a gradient is not finite")
     for batch, norm in enumerate(norms.tolist(), 1):
@@ -74,14 +72,3 @@ def squared_norms(
         state["norms"][index] = torch.stack(list(parts)).double().sum()
     norms: Tensor = state["norms"][: sizes.count(sizes[0])]  # a short batch is noisier
     return norms
-
-
-@contextlib.contextmanager
-def _full_float32() -> Iterator[None]:
-    """On a GPU, convolutions otherwise round to 10 bits, which would be measured as noise."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = before

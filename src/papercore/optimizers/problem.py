@@ -1,6 +1,7 @@
 """A model and its data on one device: gradients and evaluation, a micro-batch at a time."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,8 +19,10 @@ from papercore.optimizers.spans import SpanModel, Windows
 from papercore.optimizers.vision import LeNet5, ResNet
 from papercore.runs import probes
 from papercore.runs.rehearsal import rehearse
-from papercore.runs.run import seed_draws, seeded
+from papercore.runs.run import seeded
 from papercore.runs.updater import FROM_TORCH, Updater
+from papercore.training import streams
+from papercore.training.draws import seed_draws
 
 CPU_IMAGES, GPU_IMAGES = 256, 4096  # evaluated at once
 METHODS = {
@@ -51,16 +54,33 @@ class Problem:
             name: Batches.whole(rows, at_once, device) for name, rows in examples.items()
         }
 
-    def add_gradient(self, index: int, weight: float, *draw: int) -> Tensor:
-        """Add that of a micro-batch's loss, and return it. `draw` fixes the order and dropout."""
+    def feed(self, step: Callable[..., Any], index: int, weight: float, *draw: int) -> Tensor:
+        """Call `step` with what `loss` needs for a micro-batch, and return that loss. `draw` fixes
+        the order and dropout."""
         config = self.config
         if not self.model.training:
             self.model.train()
         if config.dropout or config.attention_dropout:
             seed_draws(self.device, config.seed, *draw, index)
-        batch = self.training.get(index, (config.seed, *draw) if config.shuffle else None)
-        features = self._features(batch, index, config.mem_len)
-        return self.model.backward(features, batch.targets, weight)
+        rows, on_host = self.training.rows(index, (config.seed, *draw) if config.shuffle else None)
+        memory = self._memory(index) if config.mem_len else []
+        found = step(rows, on_host if config.weights else None, weight, *memory)
+        loss, *memory = found if isinstance(found, tuple) else [found]
+        self.carried |= {"memory": memory} if config.mem_len else {}
+        return loss
+
+    def add_gradient(self, index: int, weight: float, *draw: int) -> Tensor:
+        """Without an optimiser, as for measuring noise."""
+        return self.feed(functools.partial(self.loss, self.model), index, weight, *draw)
+
+    def loss(
+        self, model: Classifier, rows: Tensor, on_host: Any, weight: float, *earlier: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Add the gradient of `weight` times these rows' summed loss. Returns that loss, and then
+        Transformer-XL's new memory."""
+        batch, memory = self.training.examples.take(rows, on_host), list(earlier)
+        features = self._features(batch, memory, self.config.mem_len)
+        return model.backward(features, batch.targets, weight), *memory
 
     def probe_batch(self) -> probes.ProbeBatch:
         """The first micro-batch, unshuffled."""
@@ -79,7 +99,9 @@ class Problem:
             self.model.eval()
         batches, carried = self.splits[split], self.carried
         batch, examples = batches.get(index), batches.examples
-        features = self._features(batch, index, self.config.eval_mem_len)
+        if self.config.eval_mem_len:
+            carried["memory"] = self._memory(index)
+        features = self._features(batch, carried["memory"], self.config.eval_mem_len)
         sums = self.model.sums(features, batch.targets)
         carried["sums"] = sums + carried["sums"].to(self.device) if index else sums
         if isinstance(examples, Windows):
@@ -88,19 +110,19 @@ class Problem:
         if index + 1 < len(batches):
             return {}
         mean = carried["sums"] / batches.targets()
-        metrics = dict(zip(("loss", "acc"), mean.tolist(), strict=True))
+        metrics = dict(zip(("loss", "acc"), streams.read(mean), strict=True))
         if isinstance(examples, Stream):
             metrics["ppl"] = mean[0].exp().item()
         if isinstance(examples, Windows):
             metrics |= examples.score(carried["spans"].tolist())
         return {f"{split}_{name}": value for name, value in metrics.items()}
 
-    def _features(self, batch: Batch, index: int, mem_len: int | None) -> Tensor:
-        if not mem_len:
-            return self.model.features(*batch.inputs)
-        if not index:
-            self.carried["memory"] = []
-        return self.model.features(*batch.inputs, self.carried["memory"], mem_len)
+    def _memory(self, index: int) -> list[Tensor]:
+        """A resume loads it to the CPU."""
+        return [layer.to(self.device) for layer in self.carried["memory"]] if index else []
+
+    def _features(self, batch: Batch, memory: list[Tensor], mem_len: int | None) -> Tensor:
+        return self.model.features(*batch.inputs, *(memory, mem_len) if mem_len else ())
 
     def _on_device(self, rows: Any) -> Examples:
         config = self.config
@@ -146,8 +168,12 @@ def check(config: OptimizerConfig) -> None:
         probes.measure(config, problem.model, problem.probe_batch)
 
 
-def build_optimizer(config: OptimizerConfig, model: torch.nn.Module, steps: int = 1) -> Updater:
-    return Updater(config, model, steps, {**FROM_TORCH, **METHODS}, **config.own_settings)
+def build_optimizer(
+    config: OptimizerConfig, model: torch.nn.Module, steps: int = 1, loss: Any = None
+) -> Updater:
+    """Batches of questions have too many shapes for graphs."""
+    kinds = {**FROM_TORCH, **METHODS}
+    return Updater(config, model, loss, steps, config.own_settings, kinds, not config.weights)
 
 
 class Gradient:

@@ -20,7 +20,7 @@ from papercore.runs.run import Run
 def train(config: OptimizerConfig, run: Run) -> None:
     problem = Problem(config, run.device)
     groups = updates(config, len(problem.training))
-    optimizer = build_optimizer(config, problem.model, config.epochs * len(groups))
+    optimizer = build_optimizer(config, problem.model, config.epochs * len(groups), problem.loss)
     probes.attach(config, run, problem.model, problem.probe_batch)
     weights = {group: 1 / problem.training.targets(group) for group in groups}
     program: list[tuple[range | str, int]] = [(group, i) for group in groups for i in group]
@@ -30,9 +30,9 @@ def train(config: OptimizerConfig, run: Run) -> None:
 
     def gradient_afresh(group: range, epoch: int) -> Tensor:
         """For an optimiser that asks for more than one, such as SAM."""
-        optimizer.zero_grad()
         carried["memory"] = list(carried["memory before"])
-        return torch.stack([problem.add_gradient(i, weights[group], epoch) for i in group]).sum()
+        losses = [problem.feed(optimizer.add, i, weights[group], epoch) for i in group]
+        return torch.stack(losses).sum()
 
     for step in run.steps(
         (config.epochs + 1) * len(program),  # epoch 0 only evaluates
@@ -50,10 +50,10 @@ def train(config: OptimizerConfig, run: Run) -> None:
             optimizer.begin((epoch - 1) * len(groups) + numbers[job])
             if index == job[0] and optimizer.needs_closure:
                 carried["memory before"] = list(carried["memory"])
-            problem.add_gradient(index, weights[job], epoch)
-            if index == job[-1]:
-                optimizer.step(functools.partial(gradient_afresh, job, epoch))
-                optimizer.zero_grad()
+            updates_now = index == job[-1] and not optimizer.needs_closure
+            problem.feed(optimizer if updates_now else optimizer.add, index, weights[job], epoch)
+            if index == job[-1] and optimizer.needs_closure:
+                optimizer.update(functools.partial(gradient_afresh, job, epoch))
         elif epoch % config.eval_interval == 0 or epoch == config.epochs:
             optimizer.eval()
             row |= problem.evaluate(job, index)

@@ -54,11 +54,14 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
     untimed, costs = len(missing) - len(left), {}
     for name in counts["notebooks"]:
         of_notebook = [plan for plan in plans if plan.notebook.name == name]
-        estimates = [left.pop(config.id) for config in all_runs(of_notebook) if config.id in left]
-        drawing = sum(NOTEBOOK_S + FIGURE_S * len(plan.needs) for plan in of_notebook)
-        seconds = max(  # one run cannot be shared out
-            [(sum(e.seconds for e in estimates) + drawing) / layout.workers]
-            + [e.seconds * e.stack for e in estimates]
+        runs = [config for config in all_runs(of_notebook) if config.id in left]
+        estimates = [left.pop(config.id) for config in runs]
+        work = {"cpu": sum(NOTEBOOK_S + FIGURE_S * len(plan.needs) for plan in of_notebook)}
+        for config, each in zip(runs, estimates, strict=True):
+            work[layout.device(config)] = work.get(layout.device(config), 0) + each.seconds
+        seconds = max(  # cores and GPUs work at once, but one run cannot be shared out
+            [total / max(1, layout.workers(kind)) for kind, total in work.items()]
+            + [e.seconds * e.together for e in estimates]
         )
         costs[name] = Estimate(seconds, sum(e.bytes for e in estimates))
     total = Estimate(sum(c.seconds for c in costs.values()), sum(c.bytes for c in costs.values()))
@@ -71,7 +74,7 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
         for study, count_of in counts["studies"].items()
     ]
     note += f" That leaves out {counted(untimed, 'run')} that could not be timed." * bool(untimed)
-    workers = layout.describe(layout.workers)
+    workers = layout.describe()
     return "\n".join([*lines, f"About {duration(total.seconds)} with {workers}.{note}"])
 
 

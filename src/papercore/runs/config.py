@@ -140,6 +140,10 @@ class RunConfig(Settings):
         """Rough seconds on one core. The estimate of the time left uses only their ratios."""
         return 1.0
 
+    def gpu_speed_up(self) -> float:
+        """Roughly, a GPU's over one core. It only sizes trials and Slurm's jobs."""
+        return 30
+
     def memory_bytes(self) -> float:
         """A generous guess at the worker's peak memory."""
         return WORKER_BYTES
@@ -162,6 +166,11 @@ class RunConfig(Settings):
 
     def metrics_bytes(self) -> float:
         return 50_000
+
+    def shares_a_process(self) -> bool:
+        """Whether it may take turns with other runs in a GPU's one process. A user's code may
+        not, since it can keep state in its globals, or draw from generators that all share."""
+        return False
 
     def stack_key(self) -> str | None:
         """The same for runs that can be trained as one model; `None` for one that runs alone."""
@@ -323,6 +332,9 @@ class Measurement(RunConfig):
 
     def memory_bytes(self) -> float:
         return self.parent.memory_bytes()
+
+    def shares_a_process(self) -> bool:
+        return self.parent.shares_a_process()
 
     def fetches(self) -> dict[str, Callable[[], object]]:
         return self.parent.fetches()

@@ -39,6 +39,7 @@ class Slot:
     """A place for one worker: a core, or the one GPU that it will see."""
 
     gpu: str | None = None
+    is_a_lane: bool = False  # there is a place only in the GPU's shared process
 
     @property
     def device(self) -> str:

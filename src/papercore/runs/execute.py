@@ -19,7 +19,8 @@ from papercore.runs import provenance
 from papercore.runs.config import RunConfig
 from papercore.runs.folder import DISK_FULL, NO_MEMORY, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
-from papercore.runs.run import DivergedError, GoalReachedError, Run, StoppedError
+from papercore.runs.run import DivergedError, GoalReachedError, OutgrownError, Run, StoppedError
+from papercore.training import streams, ways
 
 MAX_SHORTER = 20_000  # lengths to look for
 
@@ -31,16 +32,19 @@ def execute(
     stop: threading.Event | None = None,
     on_progress: Callable[[float], None] = lambda fraction: None,
 ) -> tuple[str, str]:
-    """Returns a status (done, diverged, failed, paused, or running elsewhere) and a reason."""
+    """Returns a status (done, diverged, failed, paused, outgrown, or running elsewhere) and a
+    reason."""
     try:
         with attempt(config, folder, device, stop, on_progress) as run:
             if run:
-                with output_to(folder.log), _own_code(config, folder):
+                with output_to(folder.log), own_code_kept(config, folder), ways.reported_to(run):
                     pkgutil.resolve_name(config.runner)(config, run)
     except LeaseLostError:
         return "running", ""
     except StoppedError:
         return "paused", ""
+    except OutgrownError as error:
+        return "outgrown", str(error)
     except Exception as error:
         return "failed", in_a_line(error)
     outcome = folder.outcome()
@@ -71,11 +75,17 @@ def attempt(
         status, reason = "done", ""
         try:
             provenance.record_attempt(folder.path, run.device)
+            if run.device.type == "cuda":  # outside a Stepper, whatever is measured is plain
+                ways.set_precision("float32")
             yield run
         except DivergedError as error:
             status, reason = "diverged", str(error)
         except GoalReachedError as error:
             reason = str(error)
+        except OutgrownError as error:
+            run.say(str(error))
+            run.describe(outgrown=True)
+            raise
         except (LeaseLostError, StoppedError):
             raise
         except Exception as error:
@@ -89,7 +99,7 @@ def attempt(
 
 
 @contextlib.contextmanager
-def _own_code(config: RunConfig, folder: RunFolder) -> Iterator[None]:
+def own_code_kept(config: RunConfig, folder: RunFolder) -> Iterator[None]:
     """Keep a copy of a user's code with the run, and report its errors at its own lines."""
     with contextlib.ExitStack() as stack:
         for each in (config, *config.parents()):
@@ -127,8 +137,9 @@ def in_a_line(error: Exception) -> str:
 
 @contextlib.contextmanager
 def output_to(log: Path) -> Iterator[None]:
-    """Send everything printed to `log`, what native libraries print included."""
-    originals = {number: os.dup(number) for number in (1, 2)}
+    """Send everything printed to `log`, and in a process with one run at a time also what
+    native libraries print."""
+    originals = {number: os.dup(number) for number in (() if streams.is_in_a_lane() else (1, 2))}
     try:
         with log.open("a", buffering=1, encoding="utf-8") as file:
             sys.stdout.flush()

@@ -6,12 +6,12 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 
-from papercore.runs import provenance
 from papercore.runs.config import RunConfig
-from papercore.runs.execute import attempt, execute, in_a_line, output_to
+from papercore.runs.execute import attempt, execute, in_a_line, output_to, own_code_kept
 from papercore.runs.folder import RunFolder
 from papercore.runs.lease import LeaseLostError
-from papercore.runs.run import Run, Stack, StoppedError
+from papercore.runs.run import OutgrownError, Run, Stack, StoppedError
+from papercore.training import ways
 
 
 def execute_stack(
@@ -39,6 +39,8 @@ def execute_stack(
             error = later
         if isinstance(error, LeaseLostError):
             results[index] = "running", ""
+        elif isinstance(error, OutgrownError):
+            results[index] = "outgrown", str(error)
         elif error and not isinstance(error, StoppedError):
             results[index] = "failed", in_a_line(error)
 
@@ -53,10 +55,12 @@ def execute_stack(
     places, ending = list(members), None
     try:
         if members:
-            for run in members.values():
-                provenance.record_stack(run.folder.path, len(members))
             stack = Stack(list(members.values()), lambda at, error: release(places[at], error))
-            with output_to(stack.runs[0].folder.log):
+            stack.describe(stack=len(members))
+            with output_to(stack.runs[0].folder.log), contextlib.ExitStack() as within:
+                within.enter_context(ways.reported_to(stack))
+                for index in places:
+                    within.enter_context(own_code_kept(configs[index], folders[index]))
                 pkgutil.resolve_name(configs[0].stack_runner)([configs[i] for i in places], stack)
     except Exception as error:
         ending = StoppedError()

@@ -16,7 +16,8 @@ from papercore.errors import RunEndedError, UserError
 from papercore.runs.config import RunConfig
 from papercore.runs.execute import attempt
 from papercore.runs.folder import RunFolder
-from papercore.runs.run import Run, seed_draws
+from papercore.runs.run import Run
+from papercore.training.draws import seed_draws
 
 
 def train(config: RunConfig, run: Run) -> None:

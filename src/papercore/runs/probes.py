@@ -15,7 +15,8 @@ from torch.overrides import TorchFunctionMode
 from papercore.data.own_code import OwnCode
 from papercore.errors import UserError
 from papercore.runs.config import RunConfig
-from papercore.runs.run import Run, seed_draws
+from papercore.runs.run import Run
+from papercore.training.draws import seed_draws
 
 RESERVED = {"run", "variant", "title", "status", "diverged", "seconds", "epoch", "step", "lr"}
 

@@ -20,22 +20,21 @@ def record_attempt(folder: Path, device: torch.device) -> None:
     file, earlier = folder / "provenance.json", RunFolder(folder).provenance()
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu_name()
     attempt = {"device": device.type, "hardware": hardware, "stack": 1, "started": _now()}
+    attempt |= {"way": "steps", "precision": "float32"}
     write_json(file, _software() | attempt | {"earlier": earlier})
 
 
-def record_stack(folder: Path, size: int) -> None:
-    write_json(folder / "provenance.json", read_json(folder / "provenance.json") | {"stack": size})
+def add(folder: Path, **facts: Any) -> None:
+    write_json(folder / "provenance.json", read_json(folder / "provenance.json") | facts)
 
 
 def record_inheritance(folder: Path, shorter: Path) -> None:
     """The attempts of the run that this one carries on from are its earlier ones too."""
-    file = folder / "provenance.json"
-    write_json(file, read_json(file) | {"earlier": RunFolder(shorter).provenance()})
+    add(folder, earlier=RunFolder(shorter).provenance())
 
 
 def record_finish(folder: Path, seconds: float) -> None:
-    file = folder / "provenance.json"
-    write_json(file, read_json(file) | {"finished": _now(), "seconds": round(seconds, 3)})
+    add(folder, finished=_now(), seconds=round(seconds, 3))
 
 
 @functools.cache

@@ -21,10 +21,10 @@ from papercore.runs.fetching import Fetching
 from papercore.runs.folder import DISK_FULL, FINISHED, NO_MEMORY, RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
 from papercore.runs.progress import Progress
-from papercore.runs.stacking import CONTEXT_BYTES, Layout, gpu_need, lay_out, too_large
+from papercore.runs.stacking import CONTEXT_BYTES, Layout, gpu_need, lay_out, takes_turns, too_large
 from papercore.runs.store import Store, with_parents
 from papercore.runs.worker import OUT_OF_REACH
-from papercore.runs.worker_process import Worker
+from papercore.runs.worker_process import Lane, SharedProcess, Worker
 
 POLL_S = 0.5
 
@@ -60,10 +60,10 @@ def train_missing(
         on_change(set())
         return []
     layout = lay_out(missing, device, jobs, stack)
-    gpus = devices.chosen_gpus(device)
+    gpus = devices.chosen_gpus(device) if layout.on_gpus else []
     if gpus and (warning := too_large(missing, max(gpu.memory for gpu in gpus))):
         say(warning)
-    workers = layout.describe(min(len(layout.slots), len(missing)))
+    workers = layout.describe(len(missing))
     begun = sum(store.folder(config).checkpoint("state").exists() for config in missing)
     resuming = f", resuming {begun:,}" if begun else ""
     say(f"Training {len(missing):,} of {counted(len(configs), 'run')} with {workers}{resuming}.")
@@ -139,7 +139,9 @@ class _Queue:
         self.busy: dict[Worker, list[RunConfig]] = {}
         self.failures: list[Failure] = []
         self.after = _prerequisites(configs)
-        self.alone: set[str] = set()
+        self.shared: dict[str | None, SharedProcess] = {}  # by GPU
+        self.alone: set[str] = set()  # those that are in no stack
+        self.apart: set[str] = set()  # those that get a process of their own
         self.killed: set[str] = set()
         self.needs: dict[tuple[str, int], float] = {}  # of GPU memory, by id and size of stack
         self.crowded: set[str] = set()  # those that ran out of it, and now get a whole GPU
@@ -158,7 +160,7 @@ class _Queue:
                 self.progress.show()
         finally:
             self.progress.close()
-            workers = [*self.idle, *self.busy]
+            workers = [*self.idle, *self.busy, *self.shared.values()]
             for worker in workers:
                 worker.connection.close()  # all start saving now, not one after another
             for worker in workers:
@@ -195,11 +197,7 @@ class _Queue:
         for slot in [*(worker.slot for worker in self.idle), *self.free_slots]:
             if not (configs := self._next_ready(slot)):
                 continue
-            if worker := next((worker for worker in self.idle if worker.slot is slot), None):
-                self.idle.remove(worker)
-            else:
-                self.free_slots = [free for free in self.free_slots if free is not slot]
-                worker = Worker(slot)
+            worker = self._worker(slot, self._takes_turns(configs[0], slot))
             self._make_room(slot, self._need(configs[0]))
             self.busy[worker] = configs
             try:
@@ -210,9 +208,33 @@ class _Queue:
             with contextlib.suppress(OSError):  # a dead worker: `_hear` will find out
                 worker.connection.send_bytes(job)
 
+    def _takes_turns(self, config: RunConfig, slot: Slot) -> bool:
+        is_shared = self.layout.places_on(slot.gpu) > 1
+        return is_shared and takes_turns(config) and config.id not in self.apart
+
+    def _worker(self, slot: Slot, as_a_lane: bool) -> Worker:
+        """The slot's idle one, if it is of that kind."""
+        for worker in [worker for worker in self.idle if worker.slot is slot]:
+            self.idle.remove(worker)
+            if isinstance(worker, Lane) == as_a_lane:
+                return worker
+            worker.join()
+        self.free_slots = [free for free in self.free_slots if free is not slot]
+        if not as_a_lane:
+            return Worker(slot)
+        if slot.gpu not in self.shared or self.shared[slot.gpu].has_ended():
+            self.shared[slot.gpu] = SharedProcess(slot)
+        return Lane(slot, self.shared[slot.gpu])
+
     def _next_ready(self, slot: Slot) -> list[RunConfig]:
         """The first waiting run whose prerequisites have finished, and any that can join it."""
-        ready = (c for c in self.waiting if self.unfinished.isdisjoint(self.after[c.id]))
+        ready = (
+            config
+            for config in self.waiting
+            if self.layout.device(config) == slot.device
+            and self.unfinished.isdisjoint(self.after[config.id])
+            and (not slot.is_a_lane or self._takes_turns(config, slot))
+        )
         room = self._room(slot)
         first = next((c for c in ready if room == math.inf or self._need(c) <= room), None)
         if first is None:
@@ -233,7 +255,8 @@ class _Queue:
     def _room(self, slot: Slot) -> float:
         """The GPU memory that its busy workers leave. One that has none takes any run."""
         taken = [self._need(c[0]) for worker, c in self.busy.items() if worker.slot.gpu == slot.gpu]
-        return self.layout.room[slot.gpu] - sum(taken) if taken and self.layout.room else math.inf
+        is_limited = slot.gpu in self.layout.room
+        return self.layout.room[slot.gpu] - sum(taken) if taken and is_limited else math.inf
 
     def _make_room(self, slot: Slot, need: float) -> None:
         """Idle workers hold some too, so they make way for a large run."""
@@ -283,7 +306,10 @@ class _Queue:
                 say(f"{config.id} is being trained by another command; its result will be used.")
             self.elsewhere.append(config)
             time.sleep(POLL_S / 10)  # it may only have been a look by `papercore status`
-        elif status in ("paused", "split"):
+        elif status in ("paused", "split", "outgrown"):
+            if status == "outgrown":
+                say(f"{config.id}: {reason}.")
+                self.alone.add(config.id)
             self.waiting.appendleft(config)
         elif reason == NO_MEMORY and self._may_have_shared(config):
             say(f"{config.id} ran out of GPU memory; it gets one more try, with a GPU to itself.")
@@ -297,11 +323,15 @@ class _Queue:
             self._finish(config, trained=True)
 
     def _may_have_shared(self, config: RunConfig) -> bool:
-        return len(self.layout.slots) > self.layout.workers and config.id not in self.crowded
+        is_shared = any(self.layout.places_on(gpu) > 1 for gpu in self.layout.room)
+        return is_shared and config.id in self.layout.on_gpus and config.id not in self.crowded
 
     def _bury(self, worker: Worker, configs: list[RunConfig]) -> None:
         code, output = worker.join()
         self.free_slots.append(worker.slot)
+        if isinstance(worker, Lane):
+            self._bury_shared(worker.process, configs)
+            return
         config, folder = configs[0], self.store.folder(configs[0])
         if code and len(configs) > 1:
             self._split(configs, NO_MEMORY if code == -signal.SIGKILL else f"exit code {code}")
@@ -323,6 +353,17 @@ class _Queue:
                 write_json(folder.path / "config.json", config.record)
                 folder.set_outcome("failed", reason)
         self._fail(config, reason)
+
+    def _bury_shared(self, process: SharedProcess, configs: list[RunConfig]) -> None:
+        """Any of its runs may have brought it down. Apart, only the one at fault fails."""
+        if process.join()[0]:
+            say(f"A GPU's shared process died; {configs[0].id} carries on in one of its own.")
+            self.apart.update(config.id for config in configs)
+        self.waiting.extendleft(reversed(configs))
+        for lane in [w for w in self.idle if isinstance(w, Lane) and w.process is process]:
+            self.idle.remove(lane)
+            lane.join()
+            self.free_slots.append(lane.slot)
 
     def _fail(self, config: RunConfig, reason: str) -> None:
         self.failures.append(Failure(self.store.folder(config), reason))

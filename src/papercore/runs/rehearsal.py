@@ -29,7 +29,7 @@ def rehearse(
     outside = _globals_of(code)
     try:
         with code.blamed() if code else contextlib.nullcontext():
-            _update(unbroken, optimizer, range(STEPS // 2))
+            _update(optimizer, range(STEPS // 2))
     except UserError:
         raise
     except Exception as error:
@@ -53,8 +53,8 @@ def _resumes(model: nn.Module, optimizer: Updater, again: nn.Module, fresh: Upda
         weights, state = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
         again.load_state_dict(weights)
         fresh.load_state_dict(state)
-        for pair in ((model, optimizer), (again, fresh)):
-            _update(*pair, range(STEPS // 2, STEPS))
+        for each in (optimizer, fresh):
+            _update(each, range(STEPS // 2, STEPS))
         exactly: dict[str, Any] = {"rtol": 0, "atol": 0, "equal_nan": True}
         torch.testing.assert_close(again.state_dict(), model.state_dict(), **exactly)
     except Exception:
@@ -70,14 +70,12 @@ def _globals_of(code: OwnCode | None) -> str:
     return repr([v for s in scopes for k, v in s.items() if not (k[:2] == "__" or callable(v))])
 
 
-def _update(model: nn.Module, optimizer: Updater, steps: range) -> None:
-    def gradient() -> Tensor:
-        optimizer.zero_grad()
-        loss = torch.stack([(weight - 1).cos().mean() for weight in model.parameters()]).sum()
-        loss.backward()
-        return loss.detach()
-
+def _update(optimizer: Updater, steps: range) -> None:
+    optimizer.loss = _made_up_loss
     for step in steps:
         optimizer.begin(step)
-        gradient()
-        optimizer.step(gradient)
+        optimizer()
+
+
+def _made_up_loss(model: nn.Module) -> Tensor:
+    return torch.stack([(weight - 1).cos().mean() for weight in model.parameters()]).sum()

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from papercore.data.files import atomic, finite, write_json
@@ -18,6 +17,7 @@ from papercore.runs.config import RunConfig
 from papercore.runs.folder import RunFolder
 from papercore.runs.lease import Lease, LeaseLostError
 from papercore.runs.store import Store
+from papercore.training import streams
 
 CHECKPOINT_EVERY_S = 15.0
 MAX_SHARE_SAVING = 0.05
@@ -31,6 +31,11 @@ class GoalReachedError(RunEndedError):
     """The run has what it was for before its last step. It ends there, and is done."""
 
 
+class OutgrownError(RunEndedError):
+    """A fast way gave numbers that are not finite, perhaps through its own fault. The run goes
+    back to its last state, and the next way carries on."""
+
+
 class StoppedError(RunEndedError):
     """The run was asked to stop, and has saved its state."""
 
@@ -41,13 +46,6 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
-
-
-def seed_draws(device: torch.device, *path: int) -> None:
-    """Make torch's next random draws follow from `path`, such as a seed and a step."""
-    seed = int(np.random.SeedSequence(path).generate_state(1, np.uint64)[0])
-    seeder = torch.cuda if device.type == "cuda" else torch.default_generator
-    seeder.manual_seed(seed)
 
 
 class Run:
@@ -106,8 +104,9 @@ class Run:
                 due = time.monotonic() + CHECKPOINT_EVERY_S
                 if self.stop.is_set():
                     raise StoppedError
-            self._say(f"{name} ({number + 1} of {len(jobs)})")
+            self.say(f"{name} ({number + 1} of {len(jobs)})")
             results[name] = job()
+            streams.wait()
         self.folder.checkpoint("state-afterwards").unlink(missing_ok=True)
         return {name: results[name] for name in jobs}
 
@@ -117,7 +116,7 @@ class Run:
         metrics = {k: v.item() if hasattr(v, "item") else v for k, v in given.items()}
         lost = [k for k, v in metrics.items() if k.endswith("loss") and not math.isfinite(v)]
         self.record(**metrics, **({} if lost else self.probe(metrics)))
-        self._say(self._lines[-1].rstrip())
+        self.say(self._lines[-1].rstrip())
         if lost:
             raise DivergedError(f"{lost[0]} became {metrics[lost[0]]}")
 
@@ -157,18 +156,22 @@ class Run:
         with atomic(self.folder.metrics_file) as file:
             file.write("".join(self._lines).encode())
 
-    def _say(self, line: str) -> None:
+    def describe(self, **facts: Any) -> None:
+        """Add to this attempt's provenance."""
+        provenance.add(self.folder.path, **facts)
+
+    def say(self, line: str) -> None:
         with self.folder.log.open("a") as log:
             print(line, file=log)
 
     def save(self, step: int, parts: dict[str, Any]) -> None:
         self._lease.confirm()
-        with contextlib.suppress(FileNotFoundError):
-            self.folder.checkpoint("state").replace(self.folder.checkpoint("state-previous"))
         saved = {
             name: part if isinstance(part, dict) else part.state_dict()
             for name, part in parts.items()
         }
+        with contextlib.suppress(FileNotFoundError):
+            self.folder.checkpoint("state").replace(self.folder.checkpoint("state-previous"))
         # The metrics travel with the state, so a resumed run can neither repeat nor lose a line.
         position = {"step": step, "seconds": self.seconds, "metrics": "".join(self._lines)}
         self.keep("state", position | {"facts": self._facts, "parts": saved})
@@ -193,7 +196,7 @@ class Run:
             self.note(**state["facts"] | self._facts)
         self._started = time.monotonic() - state["seconds"]
         self.flush()
-        self._say(f"starting at step {state['step']} on {self.device}")
+        self.say(f"starting at step {state['step']} on {self.device}")
 
     def _end_of_a_shorter_run(self, suits: Callable[[Any], bool]) -> Any:
         """Its last state. The weights that it kept on the way become this run's too."""
@@ -204,7 +207,7 @@ class Run:
                         continue
                     for file in other.checkpoint("state").parent.glob("epoch-*.pt"):
                         self.keep(file.stem, other.load(file.stem))
-                    self._say(f"carrying on from {other.path.name}")
+                    self.say(f"carrying on from {other.path.name}")
                     provenance.record_inheritance(self.folder.path, other.path)
                     return state
         return None
@@ -215,7 +218,7 @@ class Run:
                 try:
                     return self.folder.load(name)
                 except UserError:
-                    self._say(f"{name}.pt is damaged; going back to before it")
+                    self.say(f"{name}.pt is damaged; going back to before it")
                     self.folder.checkpoint(name).unlink()
         return None
 
@@ -233,7 +236,7 @@ class Stack:
         """`on_end` hears of a member that ends early. Without it, the error is raised."""
         self.runs, self._on_end = runs, on_end
         self.device, self.store = runs[0].device, runs[0].store
-        self.active = set(range(len(runs)))
+        self.active, self._unended = set(range(len(runs))), set(range(len(runs)))
 
     def steps(self, total: int, parts: Sequence[dict[str, Any]]) -> Iterator[int]:
         """`Run.steps`, with the parts of each member."""
@@ -258,6 +261,7 @@ class Stack:
                 saving = time.monotonic() - now
                 due = now + max(CHECKPOINT_EVERY_S, saving / MAX_SHARE_SAVING)
             yield step
+            streams.between_steps()
         self._save(total, parts)
         for index in self.active:
             self.runs[index].folder.checkpoint("state-previous").unlink(missing_ok=True)
@@ -267,13 +271,23 @@ class Stack:
         """For work on one member. If that ends early or is taken over, the others carry on."""
         try:
             yield self.runs[index]
-        except (DivergedError, GoalReachedError, LeaseLostError) as error:
+        except (DivergedError, GoalReachedError, LeaseLostError, OutgrownError) as error:
             if not self._on_end:
                 raise
             self.active.remove(index)
+            self._unended.remove(index)
             self._on_end(index, error)
 
+    def say(self, line: str) -> None:
+        for index in self._unended:
+            self.runs[index].say(line)
+
+    def describe(self, **facts: Any) -> None:
+        for index in self._unended:
+            self.runs[index].describe(**facts)
+
     def _save(self, step: int, parts: Sequence[dict[str, Any]]) -> None:
+        streams.wait()
         for index in sorted(self.active):
             with self.member(index) as run:
                 run.save(step, parts[index])

@@ -12,7 +12,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from papercore.runs.queue import Failure, train_missing
 from papercore.runs.slurm_settings import SlurmSettings, waves
 from papercore.runs.store import Store
 from papercore.runs.worker import GRACE_S
+from papercore.training.exact import EXACT, is_exact
 
 USUAL_ARRAY_LIMIT = 1000
 # Not PartitionNodeLimit, which is also the reason while nodes are down for maintenance.
@@ -70,9 +71,11 @@ class Job:
     device: str
     jobs: int | None
     stack: int | None
+    exact: bool = field(default_factory=is_exact)
 
     def __call__(self) -> None:
         os.environ["PAPERCORE_DATA"] = str(self.data)
+        os.environ[EXACT] = str(int(self.exact))
         signal.signal(signal.SIGTERM, stop_on_signal)  # submitit would ignore `scancel`
         if changed := [run.id for run in self.runs if run.model_copy().id != run.id]:
             raise UserError(f"the code or data of {changed[0]} changed since it was submitted")

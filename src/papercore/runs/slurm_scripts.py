@@ -13,6 +13,7 @@ from papercore.runs import slurm
 from papercore.runs.config import RunConfig, digest
 from papercore.runs.slurm_settings import SlurmSettings, waves
 from papercore.runs.store import Store, write_configs
+from papercore.training.exact import is_exact
 
 BODY = """
 # Shortly before the time limit: let the workers save, and go back into the queue.
@@ -50,6 +51,7 @@ def write_scripts(
     command += ["--outputs", str(store.outputs), "--data-dir", str(data_folder())]
     command += ["--jobs", str(jobs)] if jobs else []
     command += ["--stack", str(stack)] if stack else []
+    command += ["--exact"] if is_exact() else []
     submit, count = ["#!/bin/bash", "set -e", 'cd "$(dirname "$0")"', "ids="], 0
     submit.append(f"unset {' '.join(settings.overridden(device))}  # they would beat the scripts")
     for wave, most in waves(missing, settings.max_jobs):

@@ -13,7 +13,6 @@ from papercore.errors import UserError, say
 from papercore.runs.config import RunConfig
 from papercore.runs.stacking import groups
 
-GPU_SPEED_UP = 30  # over one core; a guess, which only decides how many runs share a job
 PACK_MINUTES, SMALL_STACK_BYTES = 20, 4e9
 SITE_KEYS = ("account", "partition", "qos", "constraint", "wckey")
 ALWAYS_OURS: tuple[str, ...] = (
@@ -136,20 +135,25 @@ class SlurmSettings(Settings):
     ) -> list[list[list[RunConfig]]]:
         """Arrays of jobs of runs. Short runs share a job, until it has about 20 minutes' work,
         or as much more as keeps the jobs to `most`."""
-        speed = (self.workers(device, jobs) or 1) * (GPU_SPEED_UP if self._has_gpus(device) else 1)
+        on_gpus = self._has_gpus(device)
+        speed = 1 if on_gpus else self.workers(device, jobs) or 1
+
+        def seconds(runs: Sequence[RunConfig]) -> float:
+            return sum(run.cost() / (run.gpu_speed_up() if on_gpus else 1) for run in runs)
+
         room = self.runs_per_job or 60 * min(PACK_MINUTES, self.time / 2) * speed
         packs: list[list[RunConfig]] = []
         load = float("inf")
-        stacked = self._has_gpus(device) and not self.runs_per_job
+        stacked = on_gpus and not self.runs_per_job
         for unit in _small_stacks(runs, stack) if stacked else [[run] for run in runs]:
-            size = 1 if self.runs_per_job else unit[0].cost()
+            size = 1 if self.runs_per_job else seconds(unit)
             if load + size > room:
                 packs.append([])
                 load = 0
             packs[-1] += unit
             load += size
         packs = _merged(packs, most or self.max_jobs)
-        hours = max(sum(run.cost() for run in pack) for pack in packs) / speed / 3600
+        hours = max(map(seconds, packs)) / speed / 3600
         if hours > (allowed := self.time * (1 + self.requeues) / 60):
             say(
                 f"Warning: the longest job may need about {hours:,.0f} hours, and ends after "
@@ -164,7 +168,7 @@ class SlurmSettings(Settings):
 
 
 def _small_stacks(runs: Sequence[RunConfig], stack: int | None) -> list[list[RunConfig]]:
-    """Runs that any GPU stacks, so that they take little longer than one; and the rest alone."""
+    """Runs that any GPU stacks, so that they stay together; and the rest alone."""
     units = []
     for group in groups(runs):
         size = max(1, min(stack or len(group), int(SMALL_STACK_BYTES // group[0].stack_bytes())))

@@ -7,67 +7,65 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from papercore.data.own_code import OwnCode
 from papercore.errors import UserError
 from papercore.runs import snapshots
 from papercore.runs.muon import MuonWithAdamW
-from papercore.runs.run import seed_draws
+from papercore.training.draws import seed_draws
+from papercore.training.stepper import Stepper
 
 OPTIMIZER_DRAWS = 2**31 + 1  # keeps them apart from those of any epoch
 Kinds = Mapping[str, Callable[..., torch.optim.Optimizer]]
 FROM_TORCH: Kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
-class Updater:
-    """A loop calls `begin`, computes a gradient, and calls `step`. It evaluates after `eval`.
+class Updater(Stepper):
+    """A config's `Stepper`. A loop calls `begin` before an update, and `eval` before it evaluates.
 
-    `steps` is the number of updates in the run. `settings`, such as `lr`, go to the optimiser,
+    `steps` is the number of updates in the run, and `settings`, such as `lr`, go to the optimiser,
     under the config's `optimizer_args`. `kinds` adds the study's own optimisers.
     """
 
     def __init__(
-        self, config: Any, model: nn.Module, steps: int, kinds: Kinds = FROM_TORCH, **settings: Any
+        self,
+        config: Any,
+        model: nn.Module,
+        loss: Callable[..., Any],
+        steps: int,
+        settings: dict[str, Any],
+        kinds: Kinds = FROM_TORCH,
+        graph: bool = True,
+        **options: Any,
     ) -> None:
-        self._config, self._model, self._steps = config, model, steps
+        self._config, self._steps = config, steps
         self._code: OwnCode | None = config.own_code.get("optimizer")
         self._settings, self._kinds = settings | (config.optimizer_args or {}), kinds
-        self.optimizer, self.weights = self._build(model), list(model.parameters())
-        self.needs_closure = bool(self._code) and self._fails_without_a_closure()
         self._warmup: int = config.ramp_steps
         self._scheduled = bool(config.schedule or self._warmup)
-        self._rates = [group.get("lr", settings["lr"]) for group in self._groups()]
-        self._step, self._training = 0, False
+        self._done, self._training = 0, False
         self._whole = bool(self._code) or config.optimizer == "muon"
         foresees = config.schedule not in (None, "constant") or _is_factory(self._code)
         self._length = steps if foresees else None  # if set, a shorter run takes other steps
+        super().__init__(model, loss, self._build(model), graph=graph and not self._code, **options)
+        self._rates = [settings["lr"] if rate is None else rate for rate in self._rates]
 
     def begin(self, step: int, factor: float | None = None) -> None:
         """Before update number `step`, from 0. `factor` is the study's own on the rate."""
-        self._step = step
+        self._done = step
         self._switch(training=True)
         if self._scheduled or factor is not None:  # otherwise an optimiser may set its own rates
-            factor = self.factor(step, 1.0 if factor is None else factor)
-            for group, rate in zip(self._groups(), self._rates, strict=True):
-                group["lr"] = rate * factor
+            self.scale_rates(self.factor(step, 1.0 if factor is None else factor))
 
     def factor(self, step: int, of_study: float = 1.0) -> float:
         """On the rate: the study's factor, times the warm-up's, times the schedule's."""
         return of_study * min(1, (step + 1) / (self._warmup or 1)) * self._schedule(step)
 
-    def step(self, gradient: Callable[[], Tensor] | None = None) -> None:
-        """`gradient` computes the same batch's afresh, and returns its loss."""
+    def _step(self, *closure: Any) -> None:
         if self._code:  # it may draw random numbers
-            seed_draws(self.weights[0].device, self._config.seed, OPTIMIZER_DRAWS, self._step)
-        if self.needs_closure and gradient:
-            closure: Any = torch.enable_grad()(gradient)
-            self.optimizer.step(closure)
-        else:
-            self.optimizer.step()
-
-    def zero_grad(self) -> None:
-        (self._model if self._code else self.optimizer).zero_grad()
+            seed_draws(self.device, self._config.seed, OPTIMIZER_DRAWS, self._done)
+        super()._step(*closure)
 
     def eval(self) -> None:
         """An optimiser that averages its weights puts the average in place."""
@@ -76,7 +74,7 @@ class Updater:
     def state_dict(self) -> dict[str, Any]:
         if not self._whole:
             return self.optimizer.state_dict() | ({"length": self._length} if self._length else {})
-        whole = snapshots.take(self.optimizer, self._model)
+        whole = snapshots.take(self.optimizer, self.model)
         return {"whole": whole, "training": self._training, "length": self._length}
 
     def can_load(self, saved: dict[str, Any]) -> bool:
@@ -86,7 +84,7 @@ class Updater:
             usual = vars(torch.optim.SGD([torch.zeros(1)]))
             return not self._whole or set(vars(self.optimizer)) <= set(usual)
         try:  # it may have gained an object that we cannot build again
-            model = copy.deepcopy(self._model)
+            model = copy.deepcopy(self.model)
             snapshots.restore(self._build(model), saved["whole"], model, self._classes())
         except snapshots.UnknownStateError:
             return False
@@ -99,7 +97,7 @@ class Updater:
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         if "whole" in saved:
-            snapshots.restore(self.optimizer, saved["whole"], self._model, self._classes())
+            snapshots.restore(self.optimizer, saved["whole"], self.model, self._classes())
             self._training = saved["training"]
         else:
             self.optimizer.load_state_dict(saved)
@@ -117,24 +115,12 @@ class Updater:
         except (TypeError, ValueError, RuntimeError, LookupError) as error:
             raise UserError(f"`optimizer_args` do not suit {name}: {error}; correct them") from None
 
-    def _fails_without_a_closure(self) -> bool:
-        """Only a trial tells: SAM's closure has a default, like Adam's, but is required."""
-        trial = self._build(model := copy.deepcopy(self._model))
-        for weight in model.parameters():
-            weight.grad = torch.ones_like(weight)
-        try:
-            getattr(trial, "train", lambda: None)()
-            trial.step()
-        except Exception:
-            return bool(inspect.signature(trial.step).parameters)
-        return False
+    def _twins(self) -> tuple[nn.Module, torch.optim.Optimizer]:
+        return (model := copy.deepcopy(self.model)), self._build(model)
 
     def _groups(self) -> list[dict[str, Any]]:
-        """A schedule also reaches the optimisers that this one holds as attributes."""
-        held = vars(self.optimizer).values() if self._scheduled and self._code else ()
-        inner = (each for value in held for each in _optimizers_in(value))
-        groups = (group for each in (self.optimizer, *inner) for group in each.param_groups)
-        return list({id(group): group for group in groups}.values())
+        """Only a schedule reaches the optimisers that this one holds."""
+        return super()._groups() if self._scheduled else self.optimizer.param_groups
 
     def _schedule(self, step: int) -> float:
         config, warm = self._config, self._warmup
@@ -152,12 +138,6 @@ class Updater:
         if training != self._training:
             self._training = training
             getattr(self.optimizer, "train" if training else "eval", lambda: None)()
-
-
-def _optimizers_in(value: Any) -> list[torch.optim.Optimizer]:
-    listed = value.values() if isinstance(value, dict) else value
-    items = listed if isinstance(value, list | tuple | dict) else [value]
-    return [item for item in items if isinstance(item, torch.optim.Optimizer)]
 
 
 def _is_factory(code: OwnCode | None) -> bool:

@@ -38,7 +38,7 @@ def restore(config: AttentionConfig, weights: dict[str, Any]) -> Any:
     counts = (
         (ids - 1 - config.global_tokens, classes) if own_data.is_own_table(config.task) else None
     )
-    model = _either_model(config, counts)  # so that it opens without the user's file
+    model = either_model(config, counts)  # so that it opens without the user's file
     model.load_state_dict(weights)
     return model
 
@@ -47,7 +47,7 @@ def check(config: AttentionConfig) -> None:
     """The user's code on the real model, and a few random sequences."""
     if isinstance(mask := _mask(config), OwnMask):
         mask.check(math.ceil(config.length / mask.size) * mask.size)
-    model = _either_model(config)
+    model = either_model(config)
     draws = torch.Generator().manual_seed(0)
     symbols = torch.randint(count_ids(config)[0], (3, config.length), generator=draws)
     tokens, labels = model.pad(symbols), torch.zeros(3, dtype=torch.long)
@@ -58,7 +58,7 @@ def check(config: AttentionConfig) -> None:
     probes.measure(config, model, lambda: probe_batch(config, tokens, labels))
 
 
-def _either_model(config: AttentionConfig, counts: tuple[int, int] | None = None) -> Any:
+def either_model(config: AttentionConfig, counts: tuple[int, int] | None = None) -> Any:
     if not config.attention:
         return build_model(config, counts)
     with seeded(config.seed):

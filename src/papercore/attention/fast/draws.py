@@ -17,7 +17,7 @@ _NEXT_KEY = 6364136223846793005  # Knuth's multiplier for 64-bit congruential ge
 
 
 @functools.lru_cache(maxsize=32)
-def _fixed_bits(count: int, device: torch.device) -> Tensor:
+def fixed_bits(count: int, device: torch.device) -> Tensor:
     return keys_for(0, count=count).to(device)
 
 
@@ -36,7 +36,7 @@ class Draws:
         """Uniform integers in [0, below): [models, count]."""
         # An odd key permutes the 64-bit words, so it turns fixed random bits into fresh ones.
         self.key = self.key * _NEXT_KEY
-        mixed = _fixed_bits(count, self.key.device) * self.key
+        mixed = fixed_bits(count, self.key.device) * self.key
         return (mixed >> 20) % below  # the low bits of a product are poorly mixed
 
     def dropped(self, elements: int) -> Tensor:

@@ -40,7 +40,10 @@ class OwnMask(Mask):
         on_device = torch.as_tensor(allowed, device=scores.device)
         blind = ~on_device.any(-1) & finite  # NaN is divergence
         last = torch.where(blind, torch.arange(n, device=scores.device), -1).amax()
-        self._blind[n] = torch.maximum(last, self._blind.get(n, last))
+        if n not in self._blind:
+            with torch.inference_mode(False):  # or training could not write to it
+                self._blind[n] = torch.full((), -1, device=scores.device)
+        self._blind[n].clamp_(min=last)  # in place, as a CUDA graph needs
         return on_device
 
     def verify(self) -> None:

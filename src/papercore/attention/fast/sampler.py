@@ -1,11 +1,11 @@
 """Many points of a landscape in one pass, as a stack of models that differ in their weights."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from papercore.attention.building import loss_and_right
 from papercore.attention.fast.model import Encoder
-from papercore.attention.fast.train import examples_per_pass, sums_over
+from papercore.attention.fast.passes import examples_per_pass, sums_over
 from papercore.landscape.directions import Plane
 from papercore.landscape.measure import Places, Sampler
 
@@ -45,8 +45,7 @@ class StackedSampler(Sampler):
         for batch in zip(*(each.split(size) for each in self._data), strict=True):
             tokens, labels, keys = (each.expand(len(places), *each.shape) for each in batch)
             logits = torch.func.functional_call(self.model, weights, (tokens, keys[:, 0]))
-            loss = F.cross_entropy(logits.double().mT, labels, reduction="none").sum(-1)
-            sums.append(torch.stack([loss, (logits.argmax(-1) == labels).sum(-1)], -1))
+            sums.append(loss_and_right(logits, labels))
         return torch.stack(sums).sum(0) / len(self._data[1])
 
 

@@ -1,0 +1,89 @@
+"""A stack of plain models under `vmap`. It suits any shape, and a user's own attention or mask."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from papercore.attention.building import count_ids, keys_for
+from papercore.attention.config import AttentionConfig
+from papercore.attention.model import Encoder
+from papercore.attention.stack import Stacked
+from papercore.training import ways
+
+MAX_TOKENS, MAX_SCORES = 500_000, 100_000_000  # in a pass that evaluates
+
+
+class Mapped(Stacked):
+    way = "vmap"
+
+    def __init__(
+        self, configs: Sequence[AttentionConfig], models: Sequence[nn.Module], device: torch.device
+    ) -> None:
+        super().__init__(configs, models, device)
+        self.keyed = KeyedEncoder(self.config, device)
+        if "mask" in self.config.own_code:
+            self.doubt = "the loss is not finite; going back to the last state to check the mask"
+
+    def train(self, mode: bool = True) -> Self:
+        self.keyed.encoder.train(mode)
+        return super().train(mode)
+
+    def forward(self, tokens: Tensor, keys: Tensor) -> Tensor:
+        """Draws from torch's generator are an error, as they would depend on the other members."""
+        with ways.precision(ways.training_precision(tokens.device)):
+            logits: Tensor = torch.vmap(self.keyed)(self.as_the_first(), tokens, keys)
+        return logits
+
+    def examples_per_pass(self, tokens: Tensor) -> int:
+        n, copies = tokens.shape[-1], len(tokens) * self.config.n_heads
+        return max(1, min(MAX_TOKENS // n, MAX_SCORES // n**2) // copies)
+
+
+class KeyedEncoder:
+    """The plain model as a function of its weights, with draws that follow from a key."""
+
+    def __init__(self, config: AttentionConfig, device: torch.device) -> None:
+        with torch.device("meta"):  # every call brings its weights
+            self.encoder = Encoder(config, *count_ids(config))
+        self._keys: list[Tensor] = []  # one for each draw of a pass
+        self._multipliers = (keys_for(1, count=5 * config.n_layers + 1).int() | 1).to(device)
+        self._words: dict[torch.Size, Tensor] = {}
+        for module in list(self.encoder.modules()):
+            if hasattr(module, "dropout"):
+                module.dropout = _Dropout(self._draw, config.dropout)
+            if config.mask == "random" and hasattr(module, "mask"):
+                vars(module)["mask"] = self._random_mask
+
+    def __call__(self, weights: dict[str, Tensor], tokens: Tensor, key: Tensor) -> Tensor:
+        self._keys = list((self._multipliers * (key.int() | 1)).unbind())
+        try:
+            logits: Tensor = torch.func.functional_call(self.encoder, weights, (tokens,))
+        finally:
+            self._keys = []
+        return logits
+
+    def _draw(self, shape: torch.Size) -> Tensor:
+        """Uniform 32-bit integers: an odd key permutes the words, so fixed ones become fresh."""
+        if shape not in self._words:
+            words = keys_for(0, count=shape.numel()).int().view(shape)
+            self._words[shape] = words.to(self._multipliers.device)
+        return self._words[shape] * self._keys.pop()
+
+    def _random_mask(self, scores: Tensor, k: int) -> Tensor:
+        words = self._draw(torch.Size([*scores.shape[:-1], k])).long()
+        keys = (words + 2**31) * scores.shape[-1] >> 32
+        return torch.zeros_like(scores, dtype=torch.bool).scatter(-1, keys, True)
+
+
+class _Dropout(nn.Module):
+    def __init__(self, draw: Any, p: float) -> None:
+        super().__init__()
+        self.draw, self.p = draw, p
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return x
+        kept: Tensor = self.draw(x.shape) >= int((self.p - 0.5) * 2**32)
+        return x * (kept * (1 / (1 - self.p)))

@@ -1,0 +1,238 @@
+"""A step as CUDA graphs: one for each shape of batch, trusted once it has matched ordinary steps.
+
+For each shape, the first step is an ordinary one, in which caches fill and optimisers make their
+state. The next few are taken both ways from one state, and the ordinary result is the one that
+counts. Only then do replays stand in. If anything fails, all later steps are ordinary.
+"""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from papercore.training import capture, ways
+from papercore.training.draws import Draws
+from papercore.training.python_state import PythonState, unchanged
+from papercore.training.ways import UnfitError
+
+PROOFS, MAX_SHAPES = 2, 512
+LOSS_TOLERANCE = 1e-3
+MOVE_TOLERANCE = 0.1  # Adam makes a whole step of the rounding in a gradient that should be zero
+_PLAIN = (type(None), bool, int, float, str)
+Work = Callable[..., tuple[Tensor, ...]]
+
+
+@dataclass
+class _Recorded:
+    graph: capture.Graph
+    inputs: list[Any]  # the batch, and then the rates
+    python: list[object]  # its state when the graph was recorded
+    proofs_due: int = PROOFS
+    is_doubted: bool = False
+
+    def replay(self, inputs: Sequence[Any]) -> tuple[Tensor, ...]:
+        for place, value in zip(self.inputs, inputs, strict=True):
+            if isinstance(place, Tensor):
+                place.copy_(value) if isinstance(value, Tensor) else place.fill_(value)
+        self.graph.replay()
+        return tuple(value.clone() for value in self.graph.result)
+
+
+class Graphs:
+    """`on_change` hears whether graphs are in use."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: object,
+        optimizers: Sequence[torch.optim.Optimizer],
+        on_change: Callable[[bool], None],
+    ) -> None:
+        self._model, self._loss, self._optimizers = model, loss, optimizers
+        self._device, self._on_change = next(model.parameters()).device, on_change
+        self._recorded: dict[Hashable, _Recorded | None] = {}
+        self._first_rates: list[Any] | None = None
+        self._rates_vary = self._given_up = False
+
+    def run(self, work: Work, batch: Sequence[Any], kind: Hashable) -> tuple[Tensor, ...]:
+        """`work(*batch)`. Steps of one `kind` and shape launch the same kernels."""
+        if self._given_up:
+            return work(*batch)
+        try:
+            rates = self._rates()
+            key = kind, self._model.training, self._settings(), *map(self._shape, batch)
+        except UnfitError as error:
+            self._give_up(error)
+            return work(*batch)
+        if key not in self._recorded:
+            if len(self._recorded) < MAX_SHAPES:
+                self._recorded[key] = None
+            return work(*batch)
+        if (recorded := self._recorded[key]) and not recorded.proofs_due:
+            return recorded.replay([*batch, *rates])
+        return self._both_ways(work, batch, rates, key)
+
+    def doubt(self) -> None:
+        """Have each graph prove itself once more. If Python's state has changed since it was
+        recorded, as by an evaluation, it is recorded anew."""
+        for recorded in filter(None, self._recorded.values()):
+            recorded.proofs_due, recorded.is_doubted = max(1, recorded.proofs_due), True
+
+    def _shape(self, value: Any) -> Hashable:
+        if isinstance(value, Tensor) and value.device == self._device:
+            return value.shape, value.dtype
+        if isinstance(value, _PLAIN):
+            return value
+        raise UnfitError("a batch may hold only numbers, and tensors on the model's device")
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self._optimizers for group in optimizer.param_groups]
+
+    def _rates(self) -> list[Any]:
+        """As inputs of the graph, once they have changed. Not every optimiser takes a tensor."""
+        rates = [group["lr"] for group in self._groups() if "lr" in group]
+        if not self._rates_vary:
+            self._first_rates = self._first_rates or rates
+            are_tensors = any(isinstance(rate, Tensor) for rate in rates)
+            self._rates_vary = are_tensors or rates != self._first_rates
+        return rates if self._rates_vary else []
+
+    def _settings(self) -> Hashable:
+        """A graph freezes an optimiser's numbers, so other numbers get another graph."""
+        ignored = "lr" if self._rates_vary else None
+        return tuple(
+            value
+            for group in self._groups()
+            for name, value in group.items()
+            if name != ignored and isinstance(value, int | float | tuple)
+        )
+
+    def _both_ways(
+        self, work: Work, batch: Sequence[Any], rates: Sequence[Any], key: Hashable
+    ) -> tuple[Tensor, ...]:
+        result, is_stepping = None, False
+        try:
+            start = _Copy(self._state(), self._device)
+            with unchanged(self._device, self._model, self._loss, self._optimizers) as python:
+                is_stepping = True
+                result = work(*batch)
+                is_stepping = False
+            end = _Copy([*start.tensors, *python.written()], self._device)
+            try:
+                start.restore()
+                self._prove(work, batch, rates, key, result, start, end)
+            finally:
+                end.restore()
+        except Exception as error:
+            if is_stepping:  # the step's own error
+                raise
+            self._give_up(error)
+        return work(*batch) if result is None else result
+
+    def _prove(
+        self,
+        work: Work,
+        batch: Sequence[Any],
+        rates: Sequence[Any],
+        key: Hashable,
+        expected: Sequence[Tensor],
+        start: "_Copy",
+        end: "_Copy",
+    ) -> None:
+        recorded, python = self._recorded[key], PythonState(self._model, self._loss).values
+        is_first = not any(self._recorded.values())
+        if not recorded or (recorded.is_doubted and recorded.python != python):
+            recorded = self._recorded[key] = self._record(work, batch, rates, python)
+            start.restore()
+        found = recorded.replay([*batch, *rates])
+        weights = len(list(self._model.parameters()))
+        is_right = _agree(found, expected, None, LOSS_TOLERANCE) and all(
+            _agree(start.tensors[part], end.values[part], start.values[part], MOVE_TOLERANCE)
+            for part in (slice(weights), slice(weights, len(start.tensors)))
+        )
+        if not is_right:
+            raise UnfitError("a replayed step differs from an ordinary one")
+        recorded.proofs_due -= 1
+        if is_first:
+            self._on_change(True)
+
+    def _record(
+        self, work: Work, batch: Sequence[Any], rates: Sequence[Any], python: list[object]
+    ) -> _Recorded:
+        inputs = [value.clone() if isinstance(value, Tensor) else value for value in batch]
+        live = [torch.as_tensor(rate).to(self._device, torch.float32, copy=True) for rate in rates]
+        earlier = next((each.graph for each in self._recorded.values() if each), None)
+        gradients = [(weight, weight.grad) for weight in self._model.parameters()]
+        try:
+            with self._capturable(live):
+                graph = capture.Graph(lambda: work(*inputs), earlier)
+        finally:
+            for weight, gradient in gradients:  # a recording that fails leaves empty ones
+                weight.grad = gradient
+        return _Recorded(graph, [*inputs, *live], python)
+
+    @contextlib.contextmanager
+    def _capturable(self, rates: Sequence[Tensor]) -> Iterator[None]:
+        """Only while recording, so that a saved state is the same in every way of training."""
+        before = [(group, dict(group)) for group in self._groups()]
+        for group, rate in zip((g for g, _ in before if "lr" in g), rates, strict=False):
+            group["lr"] = rate
+        for group in (group for group, _ in before if "capturable" in group):
+            group["capturable"] = True
+        try:
+            yield
+        finally:
+            for group, values in before:
+                group.update(values)
+
+    def _state(self) -> list[Tensor]:
+        """What a step may change, the weights first. Adam's count moves to the device."""
+        weights = list(self._model.parameters())
+        state = [*weights, *(w.grad for w in weights if w.grad is not None), *self._model.buffers()]
+        for kept in (kept for each in self._optimizers for kept in each.state.values()):
+            for name in [name for name, value in kept.items() if isinstance(value, Tensor)]:
+                kept[name] = kept[name].to(self._device)
+                state.append(kept[name])
+        return state
+
+    def _give_up(self, error: Exception) -> None:
+        ways.passed_over("CUDA graphs", error)
+        self._given_up, self._recorded = True, {}
+        self._on_change(False)
+
+
+class _Copy:
+    """Of some tensors' values, and of the generator's state."""
+
+    def __init__(self, tensors: Sequence[Tensor], device: torch.device) -> None:
+        self.tensors = list({id(tensor): tensor for tensor in tensors}.values())
+        self.values = [tensor.detach().clone() for tensor in self.tensors]
+        self._draws = Draws(device)
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for tensor, value in zip(self.tensors, self.values, strict=True):
+            tensor.copy_(value)
+        self._draws.restore()
+
+
+@torch.no_grad()
+def _agree(
+    found: Sequence[Tensor],
+    expected: Sequence[Tensor],
+    start: Sequence[Tensor] | None,
+    tolerance: float,
+) -> bool:
+    """Within a share of the way from `start`. What has diverged must have done so both ways."""
+
+    def flat(tensors: Sequence[Tensor]) -> Tensor:
+        return torch.cat([tensor.reshape(-1) for tensor in tensors]).double().nan_to_num_(0, 0, 0)
+
+    if not expected:
+        return True
+    right = flat(expected)
+    move = right - flat(start) if start else right
+    return bool((flat(found) - right).norm() <= tolerance * move.norm() + 1e-7 * right.norm())

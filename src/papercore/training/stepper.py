@@ -1,0 +1,196 @@
+"""One update of a model, made the same way in every study."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from papercore.errors import UserError
+from papercore.training import capture, ways
+from papercore.training.draws import Draws
+from papercore.training.graphs import Graphs, Work
+
+
+class Stepper:
+    """Computes a batch's gradient, clips it, and updates the model:
+
+        step = Stepper(model, loss, optimizer, clip=0.5)
+        for done in run.steps(total, model=model, optimizer=optimizer):
+            value = step(*batch, factor=schedule(done))  # still on the device
+
+    `loss(model, *batch)` returns a scalar, or a tuple of tensors that starts with one. It may call
+    `backward` itself, piece by piece, and then returns the loss detached. `clip` limits the
+    gradient's norm, and `autocast` is a type to compute the loss in, such as `torch.bfloat16`.
+
+    With `graph`, a GPU replays each step's kernels without running its Python. So whatever differs
+    from step to step must then be in the batch or in `factor`.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Callable[..., Any],
+        optimizer: Optimizer,
+        clip: float | None = None,
+        *,
+        autocast: torch.dtype | None = None,
+        graph: bool = False,
+    ) -> None:
+        self.model, self.loss, self.optimizer, self.clip = model, loss, optimizer, clip
+        updated = (weight for group in optimizer.param_groups for weight in group["params"])
+        self._weights = list(dict.fromkeys([*model.parameters(), *updated]))
+        self._autocast = autocast
+        self.device = self._weights[0].device
+        self._precision = ways.training_precision(self.device)
+        self._rates = [group.get("lr") for group in self._groups()]
+        self._accumulates, self.needs_closure = False, self._fails_without_a_closure()
+        self._graphs = None
+        if graph and capture.is_possible(self.device) and not self.needs_closure:
+            self._graphs = Graphs(model, loss, _with_those_it_holds(optimizer), self._report)
+        self._earlier: list[tuple[Sequence[Any], Draws]] = []  # this update's, for a closure
+        self._has_begun = False
+
+    def __call__(self, *batch: Any, factor: Any = None) -> Any:
+        """Update, and return what `loss` did. `factor` multiplies the optimiser's first rates."""
+        if factor is not None:
+            self.scale_rates(factor)
+        if not self.needs_closure:
+            return self._run(self._whole_step, batch)
+        values = self.add(*batch)
+        self.update()
+        return values
+
+    def add(self, *batch: Any) -> Any:
+        """Only add this batch's gradient to the next update's."""
+        self._accumulates = True
+        if self.needs_closure:
+            self._earlier.append((batch, Draws(self.device)))
+        return self._run(self._add, batch)
+
+    def update(self, again: Callable[[], Tensor] | None = None) -> None:
+        """By the gradient that has been added.
+
+        An optimiser that asks for more gradients, such as SAM, gets those of the same batches and
+        dropout. `again` does that instead: it must `add` them all, and return their loss.
+        """
+        batches = [(each, draws if draws.were_made() else None) for each, draws in self._earlier]
+
+        @torch.enable_grad()
+        def closure() -> Tensor:
+            self._clear()
+            loss = again() if again else self._add_again(batches)
+            self._clip()
+            return loss
+
+        self._clip()
+        with ways.precision(self._precision):
+            self._step(*[closure] if self.needs_closure else [])
+        self._clear()
+        self._earlier.clear()
+
+    def scale_rates(self, factor: Any) -> None:
+        for group, rate in zip(self._groups(), self._rates, strict=True):
+            if rate is not None:
+                group["lr"] = rate * factor
+
+    def check_graphs(self) -> None:
+        """Take the next step of each shape both ways, as the first ones were."""
+        if self._graphs:
+            self._graphs.doubt()
+
+    def _run(self, work: Work, batch: Sequence[Any]) -> Any:
+        if not self._has_begun:
+            self._has_begun = True
+            self._report(is_captured=False)
+        kind = work.__name__, self._accumulates
+        values = self._graphs.run(work, batch, kind) if self._graphs else work(*batch)
+        return values if len(values) > 1 else values[0]
+
+    def _whole_step(self, *batch: Any) -> tuple[Tensor, ...]:
+        values = self._add(*batch)
+        self.update()
+        return values
+
+    def _add(self, *batch: Any) -> tuple[Tensor, ...]:
+        with ways.precision(self._precision):
+            if self._autocast:
+                with torch.autocast(self.device.type, self._autocast):
+                    found = self.loss(self.model, *batch)
+            else:
+                found = self.loss(self.model, *batch)
+            values = found if isinstance(found, tuple) else (found,)
+            if not (
+                values and all(isinstance(v, Tensor) for v in values) and values[0].numel() == 1
+            ):
+                raise UserError("a Stepper's `loss` must return a tensor of one number, its mean")
+            if values[0].requires_grad:
+                values[0].backward()
+        if all(weight.grad is None for weight in self._weights):
+            raise UserError("a Stepper's `loss` gave its model no gradient; do not detach it")
+        return tuple(value.detach() for value in values)
+
+    def _add_again(self, batches: Sequence[tuple[Sequence[Any], Draws | None]]) -> Tensor:
+        losses = []
+        for batch, draws in batches:
+            if draws:
+                draws.restore()
+            losses.append(self._add(*batch)[0])
+        return torch.stack(losses).sum()
+
+    def _clip(self) -> None:
+        if self.clip is not None:
+            foreach = self.device.type != "meta"
+            torch.nn.utils.clip_grad_norm_(self._weights, self.clip, foreach=foreach)
+
+    def _step(self, *closure: Any) -> None:
+        self.optimizer.step(*closure)
+
+    def _clear(self) -> None:
+        """Where one graph adds to a gradient and another uses it, it must stay where it is."""
+        if self._graphs and self._accumulates:
+            torch._foreach_zero_([w.grad for w in self._weights if w.grad is not None])
+        else:
+            for weight in self._weights:
+                weight.grad = None
+
+    def _groups(self) -> list[dict[str, Any]]:
+        """A factor also reaches the optimisers that this one holds as attributes."""
+        groups = (g for each in _with_those_it_holds(self.optimizer) for g in each.param_groups)
+        return list({id(group): group for group in groups}.values())
+
+    def _report(self, is_captured: bool) -> None:
+        ways.took("graph" if is_captured else "steps", self._precision)
+
+    def _fails_without_a_closure(self) -> bool:
+        """Only a trial tells: SAM's closure has a default, like Adam's, but is required."""
+        if type(self.optimizer).__module__.startswith(("torch.optim.", "papercore.")):
+            return isinstance(self.optimizer, torch.optim.LBFGS)
+        model, trial = self._twins()
+        for weight in model.parameters():
+            weight.grad = torch.ones_like(weight)
+        try:
+            getattr(trial, "train", lambda: None)()
+            trial.step()
+        except Exception:
+            return bool(inspect.signature(trial.step).parameters)
+        return False
+
+    def _twins(self) -> tuple[nn.Module, Optimizer]:
+        """Copies to try things on. An optimiser's own `deepcopy` would lose its attributes."""
+        trial = object.__new__(type(self.optimizer))
+        attributes = {k: v for k, v in vars(self.optimizer).items() if k != "step"}  # a scheduler's
+        model, trial.__dict__ = copy.deepcopy((self.model, attributes), {id(self.optimizer): trial})
+        return model, trial
+
+
+def _with_those_it_holds(optimizer: Optimizer) -> list[Optimizer]:
+    found = [optimizer]
+    for value in vars(optimizer).values():
+        listed = value.values() if type(value) is dict else value
+        items = listed if type(value) in (list, tuple, dict) else [value]
+        found += [item for item in items if isinstance(item, Optimizer)]
+    return found

@@ -1,0 +1,79 @@
+"""What the ways of training share: their precision, and their account of what they chose."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import torch
+
+from papercore.training.exact import is_exact
+
+_PRODUCTS: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
+
+
+class UnfitError(Exception):
+    """A fast way does not suit this work. The next way takes it."""
+
+
+class Listener(Protocol):
+    def say(self, line: str) -> None: ...
+    def describe(self, **provenance: Any) -> None: ...
+
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextlib.contextmanager
+def reported_to(listener: Listener) -> Iterator[None]:
+    """A run, or a stack of them, hears which way is taken, and why others are not."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def took(way: str, precision: str) -> None:
+    if listener := _listener.get():
+        listener.describe(way=way, precision=precision)
+
+
+def say(line: str) -> None:
+    if listener := _listener.get():
+        listener.say(line)
+
+
+def passed_over(way: str, error: Exception) -> None:
+    reason = str(error).strip().partition("\n")[0]
+    kind = "" if isinstance(error, UnfitError) else f"{type(error).__name__}: "
+    say(f"not using {way}: {kind}{reason}")
+    if os.environ.get("PAPERCORE_DEBUG"):
+        import traceback
+
+        say("".join(traceback.format_exception(error)))  # DEBUG
+
+
+def training_precision(device: torch.device) -> str:
+    """TF32 multiplies float32 tensors with ten bits of mantissa."""
+    return "tf32" if device.type == "cuda" and not is_exact() else "float32"
+
+
+def set_precision(name: str) -> None:
+    """Of a GPU's products, for the whole process. PyTorch's own default mixes the two."""
+    for kind in _PRODUCTS:
+        kind.allow_tf32 = name == "tf32"
+
+
+@contextlib.contextmanager
+def precision(name: str) -> Iterator[None]:
+    # PyTorch has two interfaces for this. The old one sets both, and only the new one can always
+    # be read, whichever a user's code has used.
+    before = [kind.fp32_precision == "tf32" for kind in (_PRODUCTS[0], _PRODUCTS[1].conv)]
+    set_precision(name)
+    try:
+        yield
+    finally:
+        for kind, allowed in zip(_PRODUCTS, before, strict=True):
+            kind.allow_tf32 = allowed

@@ -1,0 +1,331 @@
+"""Whole runs in each of a GPU's ways. Without a GPU, graphs are a stand-in and Triton interprets."""
+
+import json
+import os
+import sys
+import threading
+
+import pytest
+import torch
+from helpers import ROOT, numbers, papercore, small_digits, small_text, small_translation, tiny
+from helpers import trained as trained_on
+from toy import Toy
+
+from papercore.attention import AttentionConfig, LandscapeConfig
+from papercore.attention.gpu import choice
+from papercore.attention.gpu.mapped import KeyedEncoder
+from papercore.pipeline.costs import all_runs
+from papercore.pipeline.planning import plan_notebooks
+from papercore.runs import Store, devices, run
+from papercore.runs.execute import execute
+from papercore.runs.execute_stack import execute_stack
+from papercore.runs.folder import NO_MEMORY
+from papercore.runs.queue import train_missing
+from papercore.runs.stacking import lay_out
+
+needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux")
+FUSED = {"d_model": 32, "d_mlp": 32, "n_layers": 1, "seq_len": 10, "activation": "gelu"}
+FUSED |= {"n_train": 5, "n_valid": 2, "batch_size": 1, "epochs": 2, "dropout": 0}
+IDEAS = """
+import torch
+calls = 0
+
+def late(q, k, v):
+    global calls
+    calls += 1
+    return (q @ k.mT * (calls < 9)).softmax(-1) @ v
+
+def noisy(q, k, v):
+    return (q @ k.mT + torch.rand_like(q[..., :1])).softmax(-1) @ v
+
+def reading(q, k, v):
+    return (q @ k.mT / q.abs().max().item()).softmax(-1) @ v
+
+def blind_in_the_end(scores, size):
+    return (scores.std() < 1.5) & (scores > -1e30)
+"""
+
+
+def fusable(**changes):
+    return AttentionConfig(**FUSED | changes)
+
+
+def stacked(store, configs, *arguments):
+    return [s for s, _ in execute_stack(configs, list(map(store.folder, configs)), *arguments)]
+
+
+def ways(store, config):
+    return [attempt["way"] for attempt in store.folder(config).provenance()]
+
+
+def stopping_at(share):
+    stop = threading.Event()
+    return stop, lambda done: stop.set() if done >= share else None
+
+
+@pytest.fixture
+def follows(store, tmp_path, monkeypatch):
+    """Assert that a run in the store has the numbers and weights of the CPU's own way."""
+
+    def check(config, tolerance=5e-3):
+        with monkeypatch.context() as patch:
+            patch.setenv("PAPERCORE_EXACT", "1")
+            right = trained_on(Store(tmp_path / "cpu"), config)
+        assert right.provenance()[-1]["way"] == "steps"
+        for ours, row in zip(numbers(store.folder(config)), numbers(right), strict=True):
+            losses = {name: value for name, value in row.items() if name.endswith("loss")}
+            assert {name: ours[name] for name in losses} == pytest.approx(losses, rel=tolerance)
+        found, expected = store.folder(config).load("last"), right.load("last")
+        assert {k: v.shape for k, v in found.items()} == {k: v.shape for k, v in expected.items()}
+
+    return check
+
+
+@needs_triton
+@pytest.mark.slow
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_fused_stack_follows_the_cpu_through_a_stop_and_a_change_of_way(
+    gpu, store, follows, monkeypatch, optimizer
+):
+    first = fusable(optimizer=optimizer, task="parity", lr_decay=0.5)
+    other = first.model_copy(update={"task": "cycle_navigation", "inv_temp": 3, "seed": 1})
+    with monkeypatch.context() as patch:
+        patch.setenv("PAPERCORE_EXACT", "1")
+        assert execute(other, store.folder(other), "cpu", *stopping_at(0.2))[0] == "paused"
+    assert stacked(store, [first, other], gpu, *stopping_at(0.7)) == ["paused"] * 2
+    monkeypatch.setattr(choice, "fused", None)
+    assert stacked(store, [other, first], gpu) == ["done"] * 2
+    assert ways(store, other) == ["steps", "fused", "vmap"]
+    assert "not using fused kernels: TypeError" in store.folder(first).log.read_text()
+    assert "not using CUDA graphs" not in store.folder(first).log.read_text()
+    for config in (first, other):
+        follows(config)
+
+
+@needs_triton
+@pytest.mark.slow
+def test_kernels_that_disagree_are_passed_over(gpu, store, monkeypatch):
+    def wrong(*arguments):
+        (stack := build(*arguments)).scales *= 2
+        return stack
+
+    build = choice.fused
+    monkeypatch.setattr(choice, "fused", wrong)
+    log = trained_on(store, config := fusable(), gpu).log.read_text()
+    assert ways(store, config) == ["vmap"] and "differ from the plain model's" in log
+
+
+@needs_triton
+@pytest.mark.slow
+@pytest.mark.parametrize("mask", ["full", "topk"])
+def test_an_overflow_of_float16_is_no_divergence(gpu, store, follows, monkeypatch, mask):
+    """At this rate the first update makes numbers that only float32 holds."""
+    monkeypatch.setattr(run, "CHECKPOINT_EVERY_S", 0.0)
+    monkeypatch.setattr(run, "MAX_SHARE_SAVING", 1e9)
+    wild, calm = (fusable(lr=lr, mask=mask, n_train=3, epochs=1) for lr in (3e6, 0.1))
+    assert stacked(store, [wild, calm], gpu) == ["outgrown", "done"]
+    state = store.folder(wild).load("state")
+    assert state["step"] > 0 and all(t.isfinite().all() for t in state["parts"]["model"].values())
+    assert not store.folder(wild).metrics()
+    assert trained_on(store, wild, gpu).status() == "done"
+    assert ways(store, wild) == ["fused", "vmap"]
+    follows(calm)
+
+
+def test_a_run_that_diverges_in_float32_is_recorded_so(gpu, store):
+    configs = [tiny(lr=lr) for lr in (1e30, 0.1)]
+    assert stacked(store, configs, gpu) == ["diverged", "done"]
+
+
+def test_a_stack_that_does_not_fit_is_split_and_takes_no_slower_way(gpu, store, monkeypatch):
+    monkeypatch.setattr(choice, "fused", lambda *_: torch.empty(2**60, device=gpu))
+    configs = [fusable(seed=seed) for seed in (1, 2)]
+    assert execute_stack(configs, [*map(store.folder, configs)], gpu) == [("split", NO_MEMORY)] * 2
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mask": "bottomk", "n_heads": 2, "optimizer": "adam"},
+        {"mask": "banded", "global_tokens": 2},
+        {"mask": f"{ROOT}/examples/masks.py:strided"},
+        {"attention": f"{ROOT}/examples/attention.py:sparsemax"},
+        {"attention": f"{ROOT}/examples/attention.py:qk_norm"},
+    ],
+    ids=lambda changes: next(iter(changes.values())).rpartition(":")[2],
+)
+def test_other_shapes_and_own_code_are_stacked_by_vmap(gpu, store, follows, monkeypatch, changes):
+    configs = [tiny(**changes, dropout=0, seed=seed, epochs=4) for seed in (1, 2)]
+    with monkeypatch.context() as patch:
+        patch.setenv("PAPERCORE_EXACT", "1")
+        assert (
+            execute(configs[0], store.folder(configs[0]), "cpu", *stopping_at(0.2))[0] == "paused"
+        )
+    assert stacked(store, configs, gpu) == ["done"] * 2
+    assert "not using" not in store.folder(configs[0]).log.read_text()
+    for config in configs:
+        assert ways(store, config)[-1] == "vmap"
+        assert all(store.folder(config).own_code(key).exists() for key in config.own_code)
+        follows(config, 0.02)
+
+
+def test_under_vmap_a_members_draws_follow_from_its_seed_alone(gpu, store, tmp_path):
+    a, b, c = (tiny(mask="random", dropout=0.3, seed=seed) for seed in range(3))
+    stacked(store, [a, b], gpu)
+    stacked(other := Store(tmp_path / "other"), [c, b, a], gpu)
+    assert ways(store, a) == ["vmap"]
+    assert numbers(store.folder(a)) == [
+        pytest.approx(r, abs=2e-3) for r in numbers(other.folder(a))
+    ]
+
+
+def test_keyed_dropout_drops_its_share_afresh():
+    keyed = KeyedEncoder(tiny(dropout=0.2), torch.device("cpu"))
+    keyed._keys = list(keyed._multipliers[:2])
+    first, second = (keyed.encoder.dropout(torch.ones(100_000)) for _ in range(2))
+    assert float(first.mean()) == pytest.approx(1, abs=0.01)
+    assert float(((first == 0) & (second == 0)).float().mean()) == pytest.approx(0.04, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("name", "way", "words"),
+    [
+        ("late", "steps", "Python's own state"),
+        ("reading", "steps", "synchronizing"),
+        ("noisy", "graph", "not using vmap"),
+    ],
+)
+def test_own_attention_that_a_way_cannot_take_falls_to_the_next(
+    gpu, store, follows, tmp_path, name, way, words
+):
+    (tmp_path / "ideas.py").write_text(IDEAS)
+    configs = [tiny(attention=f"{tmp_path}/ideas.py:{name}", dropout=0, seed=s) for s in (1, 2)]
+    assert stacked(store, configs, gpu) == ["split"] * 2
+    assert words in trained_on(store, configs[0], gpu).log.read_text()
+    assert ways(store, configs[0])[-1] == way
+    configs[0].own_code["attention"].forget()
+    follows(configs[0])
+
+
+def test_under_vmap_a_mask_that_leaves_a_query_blind_is_still_an_error(gpu, store, tmp_path):
+    (tmp_path / "ideas.py").write_text(IDEAS)
+    config = tiny(mask=f"{tmp_path}/ideas.py:blind_in_the_end", lr=300)
+    assert execute(config, store.folder(config), gpu)[0] == "outgrown"
+    status, reason = execute(config, store.folder(config), gpu)
+    assert status == "failed" and "without a key" in reason
+
+
+XL = {"model": "transformer_xl", "d_head": 4, "dropout": 0, "epochs": 3}
+SINGLE = {
+    "schedule": tiny(optimizer="adamw", schedule="cosine", warmup_steps=2, epochs=4, dropout=0.1),
+    "probes": tiny(probes=["gradient_norm"], mask="block", epochs=4),
+    "plain": tiny(plain=True, dropout=0, mask="topk", epochs=4),
+    "images": small_digits(optimizer="adam", epochs=3),
+    "signs": small_digits(optimizer="sign_descent", lr=1e-3, schedule="cosine", epochs=3),
+    "full-batch": small_text(full_batch=True, dropout=0, momentum=0.9, epochs=8),
+    "memory": small_text(**XL, mem_len=8, accumulate_steps=2),
+    "translation": small_translation(max_steps=24, log_interval=6, eval_interval=6, lr_scale=0.1),
+}
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_every_study_trains_from_graphs_and_resumes_without(gpu, store, follows, monkeypatch, name):
+    config = SINGLE[name]
+    assert execute(config, store.folder(config), gpu, *stopping_at(0.7))[0] == "paused"
+    assert "not using" not in store.folder(config).log.read_text()
+    monkeypatch.setenv("PAPERCORE_EXACT", "1")
+    trained_on(store, config)
+    assert ways(store, config) == ["graph", "steps"]
+    follows(config, 1e-4 if gpu == "cpu" else 0.02)
+
+
+def test_an_own_optimizer_is_never_captured(gpu, store):
+    config = small_digits(optimizer=f"{ROOT}/examples/optimizer.py:Lion")
+    assert trained_on(store, config, gpu).provenance()[-1]["way"] == "steps"
+
+
+@needs_triton
+@pytest.mark.slow
+def test_only_the_explorers_grids_use_the_fused_forward_pass(gpu, store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("PAPERCORE_EXACT", "1")
+        trained_on(store, parent := fusable(n_train=2))
+    for extent in (0.5, 1000):  # far out, float16 overflows
+        shown = LandscapeConfig(parent=parent, checkpoint="epoch-1", level=3, extent=extent)
+        judged = shown.model_copy(update={"exact": True})
+        rough, right = (numbers(trained_on(store, each, gpu)) for each in (shown, judged))
+        assert ways(store, shown) + ways(store, judged) == ["fused", "steps"]
+        assert [row["loss"] for row in rough] == pytest.approx([r["loss"] for r in right], rel=0.02)
+
+
+@pytest.mark.parametrize("sets", [[], ["05.checkpoint=epoch-1"]])
+def test_no_grid_that_a_claim_judges_may_use_float16(sets):
+    plans = plan_notebooks(["05", "13"], "smoke", sets=sets)
+    needs = {name: runs for plan in plans for name, runs in plan.needs.items()}
+    judged = [run for name, runs in needs.items() if name.startswith("topk-") for run in runs]
+    assert judged and not any(run.is_only_shown for run in judged)
+
+
+@pytest.fixture
+def one_gpu(monkeypatch):
+    monkeypatch.setattr(devices, "visible_gpus", lambda: [devices.Gpu("0", memory=80e9)])
+    monkeypatch.setattr(devices, "free_memory", lambda: 10**11)
+    monkeypatch.setattr(devices, "cores", lambda: 8)
+    monkeypatch.setenv("PRETEND_GPUS", "1")
+
+
+def test_runs_that_are_too_small_for_a_gpu_stay_on_the_cores(one_gpu):
+    quick, large = all_runs(plan_notebooks([], "quick")), AttentionConfig()
+    assert lay_out(quick, "auto", None, None) == lay_out(quick, "cpu", None, None)
+    layout = lay_out([*quick, large], "auto", None, None)
+    assert layout.on_gpus == {large.id} and layout.describe() == "1 GPU and 8 cpu workers"
+    assert len(lay_out(quick, "cuda", None, None).on_gpus) == len(quick)
+
+
+def process_ids(store, config):
+    lines = (store.folder(config).path / "attempts").read_text().splitlines()
+    return [json.loads(line)["process"] for line in lines]
+
+
+@pytest.mark.slow
+def test_built_in_runs_share_a_gpus_process_and_others_keep_their_own(one_gpu, store):
+    sharing = [Toy(name=f"n{n}", shares=True, steps=200) for n in range(10)]
+    others = [Toy(name="own"), Toy(name="failing", shares=True, fault="raise")]
+    (failure,) = train_missing(store, sharing + others)
+    assert "no luck" in failure.reason
+    shared = {id for config in (*sharing, others[1]) for id in process_ids(store, config)}
+    assert len(shared) == 1 and process_ids(store, others[0])[0] not in shared
+    for config in sharing:
+        printed = [
+            line for line in store.folder(config).log.read_text().split("\n") if "I am" in line
+        ]
+        assert printed == [f"I am {config.name}"] * 200
+
+
+@pytest.mark.slow
+def test_a_run_that_kills_the_shared_process_fails_alone(one_gpu, store):
+    configs = [Toy(name=str(fault), fault=fault, shares=True, steps=99) for fault in (None, "die")]
+    (failure,) = train_missing(store, configs)
+    assert failure.folder == store.folder(configs[1])
+    assert store.folder(configs[0]).status() == "done"
+
+
+@needs_triton
+@pytest.mark.slow
+def test_the_papers_profile_trains_through_the_fused_kernels(gpu, store, tmp_path, monkeypatch):
+    if gpu == "cpu":
+        (tmp_path / "sitecustomize.py").write_text(
+            "import sys\nif 'papercore.runs.worker' in sys.orig_argv:\n"
+            "    import stand_in\n    stand_in.install()\n"
+        )
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    sizes = FUSED | {"seeds": "1,2", "masks": "topk", "n_train": 4, "epochs": 1, "dropout": 0.01}
+    sets = [f"--set={key}={value}" for key, value in sizes.items()]
+    where = ["--device", "cpu", "--stack", "2"] if gpu == "cpu" else []
+    papercore("run", "01", "--profile", "paper", "--figure", "fig1btop", *sets, *where)
+    attempts = [folder.provenance()[-1] for folder in store.folders()]
+    assert {(each["way"], each["precision"], each["stack"]) for each in attempts} == {
+        ("fused", "float16", 2)
+    }
+    assert not any("not using" in folder.log.read_text() for folder in store.folders())
+    assert list(store.outputs.glob("*/figures/*/fig1btop.png"))
