@@ -30,9 +30,9 @@ class StandIn(TorchDispatchMode):
             raise RuntimeError("called a synchronizing operation")
         made = operator(*args, **kwargs or {})
         is_new = not any(result.alias_info for result in operator._schema.returns)
-        if operator._schema.is_mutable or (is_new and "empty" not in str(operator)):
-            if not str(operator).startswith("profiler"):
-                self._calls.append((operator, args, kwargs or {}, made if is_new else None))
+        is_work = operator._schema.is_mutable or (is_new and "empty" not in str(operator))
+        if is_work and not str(operator).startswith("profiler"):
+            self._calls.append((operator, args, kwargs or {}, made if is_new else None))
         return made
 
     def _triton_too(self):

@@ -1,4 +1,4 @@
-"""Whole runs in each of a GPU's ways. Without a GPU, graphs are a stand-in and Triton interprets."""
+"""Whole runs in each of a GPU's ways. Without one, graphs are a stand-in and Triton interprets."""
 
 import json
 import os
@@ -329,3 +329,10 @@ def test_the_papers_profile_trains_through_the_fused_kernels(gpu, store, tmp_pat
     }
     assert not any("not using" in folder.log.read_text() for folder in store.folders())
     assert list(store.outputs.glob("*/figures/*/fig1btop.png"))
+
+
+@pytest.mark.cuda
+def test_doctor_reports_each_way():
+    said = papercore("doctor").stdout
+    assert all(f"way: {way}," in said for way in ("fused", "vmap", "graph", "steps"))
+    assert "not using" not in said and "No problem found" in said

@@ -383,7 +383,7 @@ def test_doctor_needs_no_jupyter_and_no_plotting_library(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(hide)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     said = papercore("doctor").stdout
-    assert said.count("trains on the CPU") == 4
+    assert said.count("trains on the CPU") == 5
     assert f"torch {torch.__version__}" in said and "No problem found" in said
 
 

@@ -20,6 +20,7 @@ from papercore.training.stepper import Stepper
 
 MOMENTS = ("exp_avg", "exp_avg_sq")  # all that Adam keeps, besides its step
 ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
+ADAM |= {"amsgrad": False, "maximize": False}
 ABSENT = -1e4  # the logit of a class that a member's task lacks
 
 
@@ -100,13 +101,7 @@ class _Rule(torch.optim.Optimizer):
             return
         move = torch.zeros_like(weights)  # what PyTorch's Adam does at a rate of 1
         first, second, count = ([state[key]] for key in (*MOMENTS, "step"))
-        options = ADAM | {
-            "lr": 1.0,
-            "fused": not weights.is_meta,
-            "amsgrad": False,
-            "maximize": False,
-        }
-        adam([move], [weights.grad], first, second, [], count, **options)
+        adam([move], [weights.grad], first, second, [], count, lr=1.0, fused=True, **ADAM)
         weights.add_(move.mul_(rates.float()))
 
 

@@ -65,9 +65,10 @@ class Problem:
         rows, on_host = self.training.rows(index, (config.seed, *draw) if config.shuffle else None)
         memory = self._memory(index) if config.mem_len else []
         found = step(rows, on_host if config.weights else None, weight, *memory)
-        loss, *memory = found if isinstance(found, tuple) else [found]
-        self.carried |= {"memory": memory} if config.mem_len else {}
-        return loss
+        values: tuple[Tensor, ...] = found if isinstance(found, tuple) else (found,)
+        if config.mem_len:
+            self.carried["memory"] = list(values[1:])
+        return values[0]
 
     def add_gradient(self, index: int, weight: float, *draw: int) -> Tensor:
         """Without an optimiser, as for measuring noise."""

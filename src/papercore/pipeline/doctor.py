@@ -124,6 +124,7 @@ def _trials() -> dict[str, list[RunConfig]]:
 
     small: dict[str, Any] = {"d_model": 16, "n_layers": 2, "n_train": 100, "n_valid": 25}
     stack = [AttentionConfig(**small, seq_len=10, dropout=0, epochs=2, seed=s) for s in (0, 1)]
+    papers: dict[str, Any] = {"d_model": 64, "activation": "gelu"}
     text: dict[str, Any] = small | {
         "n_train": 400,
         "n_valid": 100,
@@ -140,6 +141,7 @@ def _trials() -> dict[str, list[RunConfig]]:
     }
     return {
         "attention": [*stack, stack[0].model_copy(update={"mask": "block", "mask_size": 5})],
+        "the paper's shape": [AttentionConfig(**small | papers, seq_len=10, dropout=0, epochs=2)],
         "a landscape": [LandscapeConfig(parent=stack[0], level=3, n_examples=25, extent=0.1)],
         "optimisers": [OptimizerConfig(dataset="pydoc", **text, dropout=0, epochs=2)],
         "translation": [TranslationConfig(corpus="generated", **pairs)],
@@ -173,6 +175,17 @@ def _training(gpu: str | None) -> Iterator[str]:
             else:
                 agrees = f", and on {gpu} within {gap:.1e} of that" if other else ""
                 _show("Trial", f"{study} trains on the CPU{agrees}")
+                for line in _ways(stores[gpu], configs) if gpu else []:
+                    _show("", line)
+
+
+def _ways(store: Store, configs: list[RunConfig]) -> list[str]:
+    """Those that the runs took, and why they passed over others."""
+    folders, lines = [store.folder(config) for config in configs], []
+    for folder in folders:
+        lines += ["way: {way}, in {precision}".format_map(folder.provenance()[-1])]
+        lines += re.findall("^not using .*", folder.log.read_text(errors="replace"), re.MULTILINE)
+    return list(dict.fromkeys(lines))
 
 
 def _losses(store: Store, configs: list[RunConfig]) -> list[float | None]:

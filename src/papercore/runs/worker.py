@@ -95,6 +95,8 @@ def _serve(connection: Connection, on_close: Callable[[], None], in_a_lane: bool
     from papercore.runs.execute_stack import execute_stack
     from papercore.training import streams
 
+    last_report = 0.0
+
     def send(message: object) -> None:
         with contextlib.suppress(OSError):  # the queue is gone, which the inbox will notice
             connection.send(message)

@@ -120,7 +120,7 @@ class _Training:
             decays = [[config.lr_decay] for config in self.configs]
             factors = torch.tensor(decays, dtype=torch.float64) ** (epoch - 1)
             self.stepper.scale_rates(factors.to(self.stack.device))
-        return self._plan(epoch).to(self.stack.device).split(self.config.batch_size, -1)
+        return torch.split(self._plan(epoch).to(self.stack.device), self.config.batch_size, -1)
 
     def _plan_of(self, epoch: int) -> Tensor:
         """The order of the examples, and a key for each place in it. On the host."""

@@ -47,14 +47,14 @@ def _kth_score(
         new = tl.where(keys[None, :] < N, tl.dot(q, k.T), -float("inf"))
         merged = ()
         for rank in tl.static_range(SIZE):
-            merged += (tl.maximum(best[rank], new),)
+            merged += (tl.maximum(best[rank], new),)  # type: ignore
             new = tl.minimum(best[rank], new)
         best = merged
     for left in tl.static_range(SIZE - 1, 0, -1):
         taken = best[0] == tl.max(best[0], 1)[:, None]
         merged = ()
         for rank in tl.static_range(left):
-            merged += (tl.where(taken, best[rank + 1], best[rank]),)
+            merged += (tl.where(taken, best[rank + 1], best[rank]),)  # type: ignore
         best = merged
     kth = tl.max(best[0], 1)
     return kth - tl.abs(kth) * 2e-7 - 1e-7  # the backward pass may add in another order

@@ -33,8 +33,8 @@ class FusedSampler(Sampler):
     ) -> None:
         super().__init__(model, exact.loss, exact.plane)
         self._exact, self._tokens, self._labels = exact, tokens, labels
-        self._stack: Any = fused([config], [model], tokens.device)
-        self._stack.scales = self._stack.scales.repeat(AT_ONCE)
+        stack: Any = fused([config], [model], tokens.device)
+        stack.scales, self._stack = stack.scales.repeat(AT_ONCE), stack
         found, right = self._rough(PROOF_PLACES)[:, 0], exact.values(PROOF_PLACES)[:, 0]
         if not ((found - right).abs() <= TOLERANCE * (right + SMALL_LOSS)).all():
             raise UnfitError(f"they give the losses {found.tolist()}, and not {right.tolist()}")
