@@ -1,3 +1,4 @@
+import functools
 import io
 import json
 import os
@@ -5,6 +6,7 @@ import site
 import subprocess
 import sys
 import tarfile
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -15,6 +17,7 @@ import pytest
 from papercore.attention import AttentionConfig
 from papercore.double_descent import TranslationConfig
 from papercore.optimizers import OptimizerConfig
+from papercore.pipeline.notebooks import Notebook
 from papercore.runs.execute import execute
 
 ROOT = Path(__file__).parents[1]
@@ -120,11 +123,18 @@ def paper_outputs():
 
 def run_here(notebook, **parameters):
     """Execute a notebook's cells here, which saves a kernel's start. Returns its names."""
-    names = notebook.namespace(notebook.for_profile(parameters["profile"]) | parameters)
+    names = notebook.namespace(parameters)
     for cell in json.loads(notebook.path.read_bytes())["cells"]:
         if cell["cell_type"] == "code" and "parameters" not in cell["metadata"].get("tags", []):
             exec("".join(cell["source"]), names)
     return names
+
+
+@functools.cache
+def names_in(number):
+    """What a notebook defines. With no runs to draw, that takes only a moment."""
+    with tempfile.TemporaryDirectory() as outputs:
+        return run_here(Notebook.find(number), profile="smoke", train=False, outputs=outputs)
 
 
 def assert_same_numbers(file, other):

@@ -1,19 +1,14 @@
-import math
-
 import numpy as np
 import pytest
 import torch
 from helpers import tiny, trained
-from hypothesis import given
-from hypothesis import strategies as st
 
 import papercore
 from papercore import attention
-from papercore.attention import LandscapeConfig, StatisticsConfig, measure
+from papercore.attention import LandscapeConfig, Landscapes, StatisticsConfig, measure
 from papercore.attention.data import load_examples
 from papercore.attention.fast.building import build_model
 from papercore.attention.fast.draws import Draws
-from papercore.compat.attention import statistics, theory
 from papercore.registry import read_configs
 from papercore.runs.execute import execute
 
@@ -24,25 +19,7 @@ def measured(store, configs, device="cpu"):
     for config in configs:
         trained(store, config.parent)
         trained(store, config, device)
-    return configs[0].collect(store, configs)
-
-
-def test_the_published_listops_row_gives_the_published_bounds():
-    table = statistics.published("listops")
-    assert table["W"].tolist() == pytest.approx([0.970, 0.688, 0.564, 0.565], abs=6e-4)
-    assert table["X"].tolist() == pytest.approx([0.898, 0.674, 0.586, 0.612], abs=6e-4)
-    assert (statistics.published("even_pairs")[["W", "X"]] > 1).all(axis=None)
-
-
-@given(st.floats(0.01, 0.99), st.sampled_from([0.25, 1, 2, 4, 32]), st.sampled_from([1, 8, 32]))
-def test_the_closed_forms_equal_a_search(c1, full, sinks):
-    c2 = np.arange(1, 10_000) / 10_000
-    for bound, least in [
-        (theory.bound_w(full, c1 * full, c2 * full), theory.least_c2_for_w(c1, full)),
-        (theory.bound_x(full, c1 * full, c2 * full, sinks), theory.least_c2_for_x(c1, full, sinks)),
-    ]:
-        found = c2[bound < 1][0] if (bound < 1).any() else math.nan
-        assert least == pytest.approx(found, abs=1e-4, nan_ok=True)
+    return Landscapes.read(store, configs)
 
 
 def test_score_statistics_by_hand():
@@ -68,21 +45,24 @@ def test_the_measured_weights_are_those_that_the_model_uses():
 @pytest.mark.parametrize("device", DEVICES)
 def test_statistics_of_a_pair_of_runs(store, device):
     configs = [StatisticsConfig(parent=tiny(mask=mask), n_examples=7) for mask in ("full", "topk")]
-    found = measured(store, configs, device)
+    for config in configs:
+        trained(store, config.parent)
+        trained(store, config, device)
+    found = papercore.load_runs(store.outputs, kind="statistics").set_index(["mask", "quantity"])
+    value = found.value.sort_index(kind="stable")
     model = papercore.load_model(store.folder(configs[0].parent).path)
     tokens = torch.from_numpy(load_examples(configs[0].parent)["train"].tokens[:7])
     scores = torch.stack(list(measure.all_scores(model, tokens))).detach().numpy()
-    table = found.table("even_pairs", configs[0].parent.seed)
     expected = np.percentile(np.ptp(scores, axis=-1), [75, 90, 95, 100])
-    assert table["dispersion_full"].tolist() == pytest.approx(expected, rel=1e-4)
-    assert table["separation"].is_monotonic_decreasing
-    (effect,) = attention.BOUNDS_HOLD.measure(found).values()
-    assert effect.low == max(table["W"][95], table["X"][95])
+    assert value["full", "dispersion"].tolist() == pytest.approx(expected, rel=1e-4)
+    assert value["topk", "separation"].is_monotonic_decreasing
     layer = model.blocks[1].expand
     with_bias = np.c_[layer.weight.detach(), layer.bias.detach()]
-    norms = attention.norms_table(found).data
-    assert norms["norm_mlp_in"][1] == pytest.approx(np.linalg.norm(with_bias, 2), rel=1e-5)
-    weights = attention.focus(found).data.query("variant == 'top-5'").groupby(["block", "query"])
+    assert value["full", "norm_mlp_in"].iloc[1] == pytest.approx(
+        np.linalg.norm(with_bias, 2), rel=1e-5
+    )
+    weights = attention.example_weights(store, configs[1:])[0].query("weight > 0")
+    weights = weights.groupby(["block", "query"])
     assert set(weights.size()) == {5}
     assert weights["weight"].sum().to_numpy() == pytest.approx(1, abs=2e-3)
 
@@ -108,19 +88,10 @@ def test_the_centre_is_the_checkpoints_training_loss(store, directions, device, 
 def test_an_unfinished_grid_is_read_at_its_coarser_level(store):
     coarse, fine = (LandscapeConfig(parent=tiny(), level=level, n_examples=2) for level in (7, 13))
     measured(store, [coarse])
-    (before,) = LandscapeConfig.collect(store, [coarse, fine]).grids
+    (before,) = Landscapes.read(store, [coarse, fine]).grids
     (after,) = measured(store, [coarse, fine]).grids
     assert np.array_equal(after.loss[::2, ::2], before.loss)
     assert np.isfinite(after.loss).all()
-
-
-def test_smoothness_is_full_over_top_5(store):
-    configs = [LandscapeConfig(parent=tiny(mask=mask), level=5) for mask in ("full", "topk")]
-    found = measured(store, configs)
-    inner = [grid.loss[1:4, 1:4] for grid in found.grids]
-    full, topk = (np.percentile(np.abs([np.diff(g), np.diff(g.T)]) / 0.5, 95) for g in inner)
-    (effect,) = attention.TOPK_SMOOTHER.measure(found).values()
-    assert effect.low == effect.high == pytest.approx(full / topk)
 
 
 def test_a_damaged_or_missing_checkpoint_is_named(store):

@@ -21,7 +21,6 @@ from papercore.attention.fast.masks import Mask
 from papercore.attention.fast.model import Encoder
 from papercore.attention.fast.passes import add_gradient, sums_over
 from papercore.attention.masks import fixed
-from papercore.compat.attention.illustrations import attention_weights
 from papercore.pipeline.importers.attention import our_names
 from papercore.pipeline.importers.attention_names import MASKS
 from papercore.runs import Store
@@ -156,6 +155,11 @@ def test_dropout_and_random_keys_equal_a_dense_mask(kind, global_tokens, either_
     torch.testing.assert_close(ours, theirs)
     gradients = (torch.autograd.grad(out.sin().sum(), (q, k, v)) for out in (ours, theirs))
     torch.testing.assert_close(*gradients)
+
+
+def attention_weights(mask, scores):
+    identity = torch.eye(len(scores))[None]
+    return mask.attend(scores[None], identity, identity, Draws(torch.tensor(1)))[0]
 
 
 def test_the_band_shifts_inward_at_the_ends():

@@ -11,7 +11,7 @@ from helpers import numbers, run_here, small_digits, small_text, small_translati
 from torch import nn
 
 from papercore import UserError, landscape, load_model
-from papercore.attention import LandscapeConfig
+from papercore.attention import LandscapeConfig, Landscapes
 from papercore.attention.building import load_splits
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
@@ -252,7 +252,7 @@ def test_the_sharpest_plane_is_measured_on_a_kept_checkpoint(store):
     trained(store, config)
     tokens, labels = load_splits(parent)["train"]
     found = landscape.curvature(model, lambda m: F.cross_entropy(m(tokens), labels))
-    (grid,) = config.collect(store, [config]).grids
+    (grid,) = Landscapes.read(store, [config]).grids
     assert (grid.plane, grid.top_eigenvalue) == (
         "sharpest directions",
         pytest.approx(found.values[0], rel=0.01),

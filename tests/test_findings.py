@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, released_results, run_here, tiny, trained
+from helpers import released_results, run_here, tiny, trained
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -16,6 +16,7 @@ from papercore.analysis.captions import scale
 from papercore.analysis.findings import Rule
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.report import overview
+from papercore.pipeline.report.pages import write_index
 from papercore.pipeline.report.results import Results
 from papercore.runs.execute import execute
 
@@ -121,22 +122,15 @@ def test_the_figure_says_why_a_finding_has_no_interval():
 
 
 def test_the_first_releases_verdicts_open_as_findings(tmp_path):
-    kept = [
-        "id",
-        "statement",
-        "rule",
-        "verdict",
-        "per_seed",
-        "measured",
-        "published",
-        "seeds",
-        "scale",
-    ]
-    shipped = json.loads((ROOT / "outputs/laptop/claims.json").read_bytes())
-    (tmp_path / "claims.json").write_text(json.dumps([{k: c[k] for k in kept} for c in shipped]))
-    for now, old in zip(shipped, Results(tmp_path).claims(), strict=True):
-        assert old["estimate"] == pytest.approx(now["estimate"])
-        assert old["finding"] == now["finding"] or now["finding"] == "not tested"
+    folder = released_results(tmp_path)
+    claims = {claim["id"]: claim for claim in Results(folder).claims()}
+    assert claims["topk-learns-faster"]["estimate_text"] == "8.7 [3.2, 23.5]"
+    page = write_index(folder).read_text(encoding="utf-8")
+    assert (
+        page.count('class="claim"')
+        == len(claims)
+        == len(json.loads((folder / "claims.json").read_bytes()))
+    )
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +154,7 @@ def test_the_first_shipped_runs_under_the_new_rule(curves, tmp_path):
     faster = finding("FASTER", even_pairs[even_pairs["mask"].isin(["full", "topk"])])
     assert (faster["finding"], faster["estimate_text"]) == ("holds", "8.7 [3.2, 23.5]")
     fixed = finding("FIXED", even_pairs[even_pairs["mask"] != "topk"])
-    assert (fixed["finding"], fixed["verdict"]) == ("not tested", "supported")
+    assert fixed["finding"] == "not tested"
     assert "add a global token" in fixed["reason"]
     listops = finding(
         "FASTER", shipped_runs(task="listops", n_layers=3, lr=1, mask=["full", "topk"])

@@ -12,7 +12,7 @@ from helpers import ROOT, run_here, small_digits, small_text, tiny, trained
 
 import papercore
 from papercore import UserError, analysis, attention, load_runs
-from papercore.attention import LandscapeConfig
+from papercore.attention import LandscapeConfig, Landscapes
 from papercore.double_descent import TranslationConfig
 from papercore.optimizers import NoiseConfig
 from papercore.pipeline.notebooks import Notebook
@@ -46,7 +46,7 @@ def test_a_frame_has_what_the_runs_logged(store):
 def test_measurements_load_apart(store):
     trained(store, tiny())
     trained(store, patch := LandscapeConfig(parent=tiny(), level=3))
-    (grid,) = LandscapeConfig.collect(store, [patch]).grids
+    (grid,) = Landscapes.read(store, [patch]).grids
     trained(store, NoiseConfig(parent=small_digits()))
     points = load_runs(store.outputs, kind="landscape", mask="full")
     assert np.array_equal(points.pivot(index="y", columns="x", values="loss"), grid.loss)

@@ -123,7 +123,7 @@ def test_a_damaged_shipped_run_leaves_its_claim_unjudged(store, capsys):
     names["session"].compare("top-5", "full", names["frame"], task="even_pairs")
     assert f"{victim} is damaged" in capsys.readouterr().err
     damaged, sound, compared = Results(store.outputs / "laptop").claims()
-    assert (damaged["finding"], damaged["verdict"]) == ("not tested", "not run")
+    assert (damaged["finding"], damaged["per_seed"]) == ("not tested", [])
     assert victim in damaged["reason"] and victim in compared["reason"]
     assert sound["per_seed"]
     assert not list(store.outputs.glob("laptop/figures/*/*"))

@@ -58,7 +58,7 @@ def test_smoke_makes_every_figure_and_claim(smoke):
     folder = store.outputs / "smoke"
     assert str(folder) in result.stdout
     claims = {claim["id"]: claim for claim in json.loads((folder / "claims.json").read_text())}
-    fields = "id statement rule verdict per_seed measured published seeds scale"
+    fields = "id statement per_seed measured published seeds scale"
     fields += " estimate interval finding provisional headline"
     assert set(claims["topk-learns-faster"]) >= set(fields.split())
     assert len({id.partition("/")[0] for id in claims}) == 23

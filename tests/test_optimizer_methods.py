@@ -9,7 +9,7 @@ from helpers import DEVICES, numbers, small_digits, small_text, trained
 from hypothesis import given
 from hypothesis import strategies as st
 
-from papercore import Stepper, load_model
+from papercore import Stepper, load_model, load_runs
 from papercore.optimizers import (
     NoiseConfig,
     NormalizedGD,
@@ -179,7 +179,7 @@ def test_a_diverging_step_size_is_a_result(store):
     assert execute(config, store.folder(config))[0] == "diverged"
     noise = NoiseConfig(parent=config, epoch=2)
     assert execute(noise, store.folder(noise))[0] == "diverged"
-    assert NoiseConfig.collect(store, [noise])["squared_norm"].isna().all()
+    assert load_runs(store.outputs, kind="noise")["squared_norm"].isna().all()
 
 
 @pytest.mark.parametrize("config", [small_digits(optimizer="normalized_gd"), small_text(**XL)])

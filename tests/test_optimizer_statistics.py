@@ -1,15 +1,10 @@
-"""Tail indices, the choice of step sizes, and the claims."""
-
-import math
+"""Tail indices, and the runs of the optimiser study's profiles."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import small_text
 from scipy.stats import levy_stable
 
 from papercore import UserError, optimizers
-from papercore.compat.optimizers import claims, tuning
 from papercore.pipeline.planning import plan_notebooks
 
 
@@ -36,53 +31,6 @@ def test_both_estimators_find_a_known_alpha(alpha, beta):
 def test_too_few_samples_have_no_tail_index():
     with pytest.raises(UserError, match="at least 10"):
         optimizers.fit_stable([1.0, 2.0])
-
-
-def metrics(**methods):
-    """`methods` maps an optimiser to {step size: each seed's final loss}. `None` diverged."""
-    return pd.DataFrame(
-        small_text(optimizer=name, momentum=0.9, lr=lr, seed=seed, epochs=1).model_dump()
-        | {"run": f"{name}{lr}{seed}", "status": "diverged" if loss is None else "done"}
-        | {"epoch": epoch, "step": epoch, "train_loss": (loss or math.nan) if epoch else 9.0}
-        for name, grid in methods.items()
-        for lr, losses in grid.items()
-        for seed, loss in enumerate(losses)
-        for epoch in (0, 1)
-    )
-
-
-@pytest.mark.parametrize(
-    ("grid", "lr", "warning"),
-    [
-        ({0.1: [3, 3], 1: [2, 2], 10: [0.1, 2.5]}, 1, ""),
-        ({0.1: [3, 3], 1: [2, 2], 10: [0.1, None]}, 1, ""),
-        ({0.1: [3, 3], 1: [2, 2], 10: [0.1]}, 1, ""),
-        ({0.1: [3, 3], 1: [2, 2]}, 1, "the largest tried"),
-        ({0.1: [None, 3], 1: [2, None]}, 0.1, "every step size diverged"),
-    ],
-)
-def test_the_worst_seed_chooses_the_step_size(grid, lr, warning):
-    (chosen,) = tuning.grids(metrics(sgd=grid))
-    assert chosen.lr == lr
-    assert warning in chosen.warning if warning else not chosen.warning
-
-
-def test_runs_that_differ_in_any_other_setting_are_another_grid():
-    rows = metrics(sgd={1: [2, 2]})
-    other = rows.assign(drop_last=True, run=rows["run"] + "x")
-    assert [grid.lr for grid in tuning.grids(pd.concat([rows, other]))] == [1, 1]
-
-
-def test_the_effects_of_the_claims():
-    rows = metrics(sgd={1: [8, 2, 4]}, adam={1: [1, 2, 1]}, sign_descent={1: [2, 1, 8]})
-    assert [str(effect) for effect in claims.loss_ratio(rows).values()] == ["8", "1", "4"]
-    shares = [str(effect) for effect in claims.share_closed(rows).values()]
-    assert shares == ["0.667", "unknown", "-0.5"]
-    assert "edge of the grid" in optimizers.SIGN_TRACKS_ADAM.scale(rows)
-    generator = np.random.RandomState(0)
-    tails = {"mnist": generator.normal(size=4000), "ptb": generator.standard_cauchy(4000)}
-    noise = pd.DataFrame(tails).melt(var_name="dataset", value_name="squared_norm").assign(seed=3)
-    assert claims.tail_gap(noise)[3].low == pytest.approx(1, abs=0.1)
 
 
 def test_the_paper_profile_has_the_2021_grids_and_the_2023_additions():

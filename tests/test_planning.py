@@ -102,7 +102,7 @@ def test_the_explorer_uses_the_runs_of_05(profile):
     assert shared <= {c.id for c in landscapes.configs}
 
 
-def test_the_smoothness_verdict_follows_the_first_activation():
+def test_the_smoothness_claim_follows_the_first_activation():
     (chosen,) = plan_notebooks(["05"], "smoke", sets=["activations=gelu"])
     assert {config.activation for config in chosen.configs if not config.parents()} == {"gelu"}
 

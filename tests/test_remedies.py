@@ -8,7 +8,7 @@ import torch
 from helpers import numbers, run_here, small_digits, small_text, tiny, trained
 
 from papercore import UserError, load_model
-from papercore.attention import LandscapeConfig, MeasurementParameters
+from papercore.attention import LandscapeConfig, Landscapes, MeasurementParameters
 from papercore.double_descent import TranslationConfig, calibration
 from papercore.double_descent.data import load_dataset
 from papercore.double_descent.scoring import make_batches
@@ -56,7 +56,7 @@ def test_chosen_and_matched_checkpoints_have_their_epochs_loss(store):
     trained(store, parent)
     for checkpoint, epoch in [("epoch-3", 3), ("matched", losses.index(goal) + 1)]:
         trained(store, patch := LandscapeConfig(parent=parent, checkpoint=checkpoint, level=3))
-        (grid,) = LandscapeConfig.collect(store, [patch]).grids
+        (grid,) = Landscapes.read(store, [patch]).grids
         assert (grid.step, grid.centre) == (epoch, pytest.approx(losses[epoch - 1]))
 
 

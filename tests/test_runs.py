@@ -119,7 +119,7 @@ def test_divergence_is_a_result(store):
     assert folder.metrics()[-1]["train_loss"] is None
     assert len(folder.metrics()) < 50
     assert store.missing([config]) == []
-    assert set(store.metrics([config])["status"]) == {"diverged"}
+    assert set(papercore.load_runs(store.outputs).status) == {"diverged"}
 
 
 def test_a_failure_is_logged_and_tried_again(store):

@@ -95,7 +95,7 @@ def test_no_train_redraws_everything_without_data_or_weights(store):
             assert_same_numbers(again, file)
 
     def findings(folder):
-        return {c["id"]: (c["verdict"], c["finding"]) for c in Results(folder).claims()}
+        return {c["id"]: c["finding"] for c in Results(folder).claims()}
 
     def effects(folder):
         return {

@@ -11,11 +11,10 @@ import pytest
 from helpers import papercore
 
 from papercore import UserError
+from papercore.analysis import Claim
 from papercore.analysis.statistics import Bounds
 from papercore.analysis.tables import Table
-from papercore.attention import TOPK_LEARNS_FASTER
 from papercore.cli import options
-from papercore.compat.ideas import about_an_idea
 from papercore.data.files import write_json
 from papercore.pipeline import kernel
 from papercore.pipeline.report import sweep
@@ -45,7 +44,7 @@ def test_a_swept_value_beats_a_tasks_exception_even_if_it_is_the_profiles():
 
 def test_any_parameter_can_be_tabulated(tmp_path):
     (claim,) = Results(results(tmp_path, [1, (2, float("inf")), 3])).claims()
-    unjudged = claim | {"verdict": "not run", "per_seed": [], "seeds": [], "measured": None}
+    unjudged = claim | {"per_seed": [], "seeds": [], "measured": None}
     unjudged |= {"finding": "not tested", "estimate": None, "interval": None, "estimate_text": ""}
     rows = [claim | {"point": {"seeds": "[1]"}}, unjudged | {"point": {"seeds": "[2]"}}]
     assert sweep.table(rows).data["seeds"].tolist() == ["[1]", "[2]"]
@@ -112,7 +111,7 @@ def results(folder, effects, name="x", **notes):
         seed: Bounds(*e) if isinstance(e, tuple) else Bounds.exact(e)
         for seed, e in enumerate(effects)
     }
-    claim = about_an_idea(TOPK_LEARNS_FASTER, name, measure=lambda _: by_seed, scale=str)
+    claim = Claim(f"own-{name}", name, "Epochs", "at least", 1.5, lambda _: by_seed, scale=str)
     write_json(folder / "claims.json", [claim.judge(claim.id, name, "quick")])
     Results(folder).note(
         "01_a", claims={claim.id: {"margin": 1.5, "holds_if": "at least"}}, **notes

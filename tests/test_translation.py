@@ -6,7 +6,7 @@ import threading
 import pandas as pd
 import pytest
 import torch
-from helpers import numbers, trained
+from helpers import names_in, numbers, trained
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_translator import PlainTranslator, rename
@@ -14,7 +14,7 @@ from torch import nn
 
 import papercore
 from papercore import UserError, double_descent
-from papercore.double_descent import MORE_DATA_HURTS, WIDTH_PEAK, TranslationConfig, scoring, train
+from papercore.double_descent import TranslationConfig, scoring, train
 from papercore.double_descent.data import BOS, EOS, Example, batch_indices, load_dataset
 from papercore.double_descent.model import Attention
 from papercore.pipeline.planning import plan_notebooks
@@ -187,45 +187,21 @@ def test_a_step_reads_nothing_back():
     assert all(value.is_meta for value in optimizer(*batch, True))
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("names_in")
 def test_figures_survive_a_diverged_run(store, tmp_path):
     configs = [small(d_model=4), small(lr_scale=1e30), small(d_model=12)]
     assert [execute(c, store.folder(c))[0] for c in configs] == ["done", "diverged", "done"]
-    metrics, controls = store.metrics(configs), double_descent.Parameters()
-    plot = double_descent.against_width(metrics, "loss", controls)
-    ours, published = (rows for _, rows in plot.data.groupby("source"))
-    assert list(plot.data)[:4] == ["source", "n_train", "d_model", "seed"]
+    frame, names = papercore.load_runs(store.outputs), names_in("09")
+    plot = names["after_training"](frame, "d_model", "loss")
+    ours = plot.data.query("source == 'ours'").sort_values("d_model")
     assert list(ours["test_loss"] == math.inf) == [False, True, False]
-    assert published["test_loss"].max() == pytest.approx(15.3, abs=0.05)
-    alone = store.metrics(configs[1:2])
     for figure in (
         plot,
-        double_descent.loss_map(metrics),
-        double_descent.training_curves(alone, controls),
+        names["loss_map"](frame),
+        names["through_training"](frame[frame.diverged]),
     ):
         figure.save(tmp_path / "figure", "")
-
-
-def finals(**losses_by_size):
-    """Last records, from {size: {seed: the test loss at each width}}."""
-    return pd.DataFrame(
-        {"run": f"{size}{seed}{width}", "status": "done", "n_train": int(size[1:]), "seed": seed}
-        | {"d_model": width, "test_loss": loss}
-        for size, seeds in losses_by_size.items()
-        for seed, losses in seeds.items()
-        for width, loss in enumerate(losses)
-    )
-
-
-def test_the_peak_is_read_where_the_median_curve_has_it():
-    effects = WIDTH_PEAK.measure(finals(n1={0: [2, 6, 9, 3], 1: [4, 5, 4, 1], 2: [1, 4, 3, 2]}))
-    assert [effect.low for effect in effects.values()] == [2, 1.25, 2]
-    assert WIDTH_PEAK.measure(finals(n1={0: [1, 2]})) == {}
-
-
-def test_a_further_seed_picks_the_width_for_more_data():
-    smaller, larger = {5: [1.0, 2], 6: [1, 4], 3: [1, 1]}, {5: [9.0, 3], 6: [9, 2], 3: [1, 2]}
-    effects = MORE_DATA_HURTS.measure(finals(n1=smaller, n2=larger))
-    assert {seed: effect.low for seed, effect in effects.items()} == {5: 1.5, 6: 0.5}
 
 
 def test_the_paper_profile_plans_without_the_data():

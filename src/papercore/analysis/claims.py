@@ -7,14 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from papercore.analysis.findings import MIN_SEEDS, NOT_TESTED, Rule
-from papercore.analysis.statistics import Bounds, median, median_interval, span
+from papercore.analysis.findings import NOT_TESTED, Rule
+from papercore.analysis.statistics import Bounds, median
 from papercore.analysis.style import NO_FORMULAS, anchor
 from papercore.data.files import finite
 from papercore.data.folders import telling_name
 from papercore.errors import counted
-
-INTERVAL_FROM_SEEDS = 8
 
 
 @dataclass(frozen=True)
@@ -34,41 +32,9 @@ class Claim:
     caveat: Callable[[Any], str] = lambda results: ""  # a few words that go wherever it is shown
     figure: str = ""  # how the id of its figure starts; by default, the one with most of its runs
 
-    def id_for(self, case: object, cases: Sequence[object]) -> str:
-        return claim_id(self.id, case, cases)
-
-    def verdict(self, effects: Sequence[Bounds]) -> str:
-        """By the rule that was fixed before the first runs: where every seed lies."""
-        if not effects:
-            return "not run"
-        if len(effects) < MIN_SEEDS:
-            return "inconclusive"
-        spread = median_interval(effects) if len(effects) >= INTERVAL_FROM_SEEDS else span(effects)
-        if spread.low < self.margin <= spread.high:
-            return "inconclusive"
-        holds = (spread.low >= self.margin) == (self.holds_if == "at least")
-        return "supported" if holds else "contradicted"
-
     def reading(self, effects: Sequence[Bounds], results: Any) -> str:
         """What the runs show, in computed sentences."""
         return self.evidence(results) if effects else ""
-
-    def shortfall(self, effects: Sequence[Bounds]) -> str:
-        """What the seeds do show, where that is less than the claim."""
-        if self.verdict(effects) in ("supported", "not run"):
-            return ""
-        if len(effects) < MIN_SEEDS:
-            return f"A verdict takes {MIN_SEEDS} seeds."
-        above = sum(effect.low >= self.margin for effect in effects)
-        below = sum(effect.high < self.margin for effect in effects)
-        met = above if self.holds_if == "at least" else below
-        said = f"The margin is met by {met} of {len(effects)} seeds."
-        if unsettled := len(effects) - above - below:
-            said += f" For {unsettled}, the runs give only a bound, which leaves it open."
-        if self.holds_if == "at least":
-            ahead = sum(effect.low > self.no_effect for effect in effects)
-            said += f" The claimed direction, above {self.no_effect:g}, shows in {ahead}."
-        return said
 
     def judge(self, id: str, results: Any, profile: str) -> dict[str, Any]:
         """An entry of claims.json. `results` is `None` where the runs do not cover the claim."""
@@ -84,13 +50,9 @@ class Claim:
         found = rule.assess([effect.point for effect in effects], self._obstacle(results, effects))
         if found["finding"] != NOT_TESTED:
             found["reason"] = " ".join([found["reason"], *self._gaps(measured, effects)]).strip()
-        many = len(effects) >= INTERVAL_FROM_SEEDS
-        judged_on = "over the median's 95% interval" if many else "for every seed"
         return {
             "id": id,
             "statement": self.statement,
-            "rule": f"{self.effect} is {self.holds_if} {self.margin:g} {judged_on}",
-            "verdict": self.verdict(effects),
             "per_seed": [
                 {"seed": seed, **effect.to_json(), "counted": finite(effect.point)}
                 for seed, effect in by_seed.items()

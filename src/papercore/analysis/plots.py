@@ -47,15 +47,6 @@ class Plot:
                 "return an Axes, a Figure, a seaborn grid or a DataFrame"
             )
 
-    @property
-    def finding(self) -> str:
-        """The released name of `says`."""
-        return self.says
-
-    @finding.setter
-    def finding(self, sentence: str) -> None:
-        self.says = sentence
-
     @theme()
     def save(self, stem: Path, caption: str, for_print: bool = False) -> None:
         """`for_print` leaves the title and the caption out of the PDF, for a paper's own."""

@@ -24,11 +24,6 @@ class Table:
     says: str = ""  # what was measured, in a sentence
     spread: pd.DataFrame | None = None  # over seeds, for some columns: `.agg(["min", "max"])`
 
-    @property
-    def finding(self) -> str:
-        """The released name of `says`."""
-        return self.says
-
     def save(self, stem: Path, caption: str) -> None:
         self.scale = caption
         cells = self._cells()

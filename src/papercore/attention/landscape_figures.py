@@ -13,11 +13,12 @@ from papercore.landscape.grid import Grid
 LOSS = LABELS["train_loss"]
 
 
-def through_training(found: Landscapes, points: bool = True) -> Plot:
+def through_training(frame: pd.DataFrame, points: bool = True) -> Plot:
     """One plane at every checkpoint. Of several tasks, seeds or planes, the first is shown.
 
     Without `points`, its numbers are each grid's range: the runs hold the rest already.
     """
+    found = Landscapes.of(frame)
     labels = [(grid.task, grid.training_seed, grid.plane) for grid in found.grids]
     kept = [index for index, label in enumerate(labels) if label == labels[0]]
     found = Landscapes(
@@ -33,8 +34,9 @@ def through_training(found: Landscapes, points: bool = True) -> Plot:
     return Plot(figure, numbers, found.scale, f"{_centres(last)[:-1]}, at the end.")
 
 
-def principal_planes(found: Landscapes) -> Plot:
+def principal_planes(frame: pd.DataFrame) -> Plot:
     """Each training path, on the plane of its first two principal components."""
+    found = Landscapes.of(frame)
     figure = figures.plot(found.grids, levels=15, heading=_heading(found), label=LOSS)
     data, said = [_cells(found).assign(panel="plane")], []
     for grid in found.grids:

@@ -1,20 +1,19 @@
 """The grids that landscape runs have measured, with the models they belong to."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from papercore.analysis.captions import scale
-from papercore.analysis.statistics import Bounds
 from papercore.attention.measurements import LandscapeConfig
+from papercore.errors import UserError
 from papercore.landscape.grid import Grid, read_grid
 from papercore.runs.imported import ImportedStore
-from papercore.runs.store import Store
+from papercore.runs.store import Store, distinct
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from papercore.landscape.explorer import Explorer
 
 
@@ -51,6 +50,16 @@ class Landscapes:
         return found
 
     @staticmethod
+    def of(frame: "pd.DataFrame") -> "Landscapes":
+        """The grids whose points are in a session's frame. Their paths are in the runs alone."""
+        if "source" not in frame.attrs:
+            raise UserError("this frame has no grids; pass `session.frame(id)` for a landscape")
+        (store, configs), runs = frame.attrs["source"](), set(frame["run"])
+        return Landscapes.read(
+            store, [c for c in distinct(configs) if store.folder(c).path.name in runs]
+        )
+
+    @staticmethod
     def imported(store: Store) -> "Landscapes":
         """Every imported grid. Models that differ in more than their mask get a task each."""
         store = ImportedStore(store.outputs)
@@ -78,30 +87,6 @@ class Landscapes:
     def scale(self) -> str:
         sizes = "/".join(str(size) for size in sorted({grid.size for grid in self.grids}))
         return f"{scale(self.configs)} · {sizes} points a side"
-
-    def roughness_ratios(self, radius: float, percentile: float) -> dict[int, Bounds]:
-        """For each seed, the Lipschitz estimate of full over top-5."""
-        pairs = self._estimates(radius, percentile).items()
-        return {seed: pair["full"] / pair["top-5"] for seed, pair in pairs}
-
-    def describe_roughness(self, radius: float, percentile: float) -> str:
-        pairs = self._estimates(radius, percentile).values()
-        sides = (f"{name} {', '.join(str(p[name]) for p in pairs)}" for name in ("full", "top-5"))
-        return f"The estimates, by seed: {'; '.join(sides)}."
-
-    def _estimates(self, radius: float, percentile: float) -> dict[int, dict[str, Bounds]]:
-        """By seed and variant, for the seeds that have both sides. Diverged counts as worst."""
-        estimates: dict[int, dict[str, Bounds]] = {}
-        for config, grid in zip(self.configs, self.grids, strict=True):
-            value = float(grid.lipschitz(radius, percentile)[0, 0])
-            if np.isnan(grid.centre):
-                estimate = Bounds.exact(math.inf)
-            elif grid.extent < radius or math.isnan(value):  # the grid does not tell
-                estimate = Bounds(0, math.inf)
-            else:
-                estimate = Bounds.exact(value)
-            estimates.setdefault(config.parent.seed, {})[grid.variant] = estimate
-        return {seed: e for seed, e in estimates.items() if {"full", "top-5"} <= set(e)}
 
     def explorer(self, caption: str = "") -> "Explorer":
         from papercore.landscape.explorer import Explorer

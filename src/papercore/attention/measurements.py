@@ -88,7 +88,6 @@ class LandscapeConfig(_OfAttention):
     """One patch of a grid: see `papercore.landscape.patches`."""
 
     runner: ClassVar[str] = "papercore.attention.measure:landscape_patch"
-    collector: ClassVar[str] = "papercore.attention.landscapes:Landscapes.read"
     unmatched: ClassVar[frozenset[str]] = frozenset({"level", "number", "n_examples", "exact"})
     writes: ClassVar[tuple[str, ...]] = ("facts.json",)
 
@@ -171,7 +170,6 @@ class StatisticsConfig(_OfAttention):
     """Dispersion, separation, sinks and spectral norms, and the weights on one example."""
 
     runner: ClassVar[str] = "papercore.attention.measure:attention_statistics"
-    collector: ClassVar[str] = "papercore.compat.attention.statistics:Statistics.read"
     writes: ClassVar[tuple[str, ...]] = ("facts.json", "focus.npz")
 
     kind: Annotated[str, one_of("statistics")] = "statistics"

@@ -26,7 +26,6 @@ class NoiseConfig(Measurement):
     """
 
     runner: ClassVar[str] = "papercore.optimizers.noise:measure"
-    collector: ClassVar[str] = "papercore.compat.optimizers.noise_rows:collect"
 
     study: Annotated[str, one_of("optimizers")] = "optimizers"
     kind: Annotated[str, one_of("noise")] = "noise"

@@ -27,8 +27,6 @@ _SCOPES = (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
 @dataclass(frozen=True)
 class Given:
     values: dict[str, Any]  # `...` for those that are left to the profile
-    in_cell: dict[str, Any]  # the parameters cell's names, with their values where it spells them
-    injected: bool  # by papermill, or by `papercore run`
     start: int  # the parameters cell's place in the history
 
     @staticmethod
@@ -54,14 +52,7 @@ class Given:
             if isinstance(value, types.ModuleType) or (expression and name in overwritten):
                 value = eval(expression, dict(namespace)) if expression else ...
             values[name] = copy.deepcopy(value)
-        in_cell = history[start].literals if starts else {}
-        return Given(values, in_cell, any(cell.injected for cell in history[start + 1 :]), start)
-
-    @property
-    def released(self) -> bool:
-        """The first release's notebooks spell out every parameter, and have no `train`."""
-        names = self.in_cell or self.values
-        return "source" in names and "train" not in names
+        return Given(values, start)
 
 
 @dataclass(frozen=True)

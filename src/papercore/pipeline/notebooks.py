@@ -97,14 +97,6 @@ class Notebook:
     def parameter_file(self, profile: str) -> Path:
         return profiles.parameter_file(self.name, profile)
 
-    def for_profile(self, profile: str) -> dict[str, Any]:
-        """What to pass it. The first release's notebooks load no profile, and get its values."""
-        values: dict[str, Any] = {}
-        if "train" not in self.defaults:
-            for settings in profiles.read_profile(self.name, profile).values():
-                values |= settings
-        return values | {"profile": profile}
-
     def namespace(self, injected: dict[str, Any]) -> dict[str, Any]:
         """A kernel's globals before the `plan` cell, if papermill injects these parameters."""
         namespace = self._up_to_the_parameters[0] | injected

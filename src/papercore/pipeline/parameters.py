@@ -67,9 +67,6 @@ def resolve(notebook: str, given: Given, schema: type[StudyParameters], names: N
     explicit.pop("base", None)  # `papermill -f` passes on the whole of a profile's file
     profile = find_profile(str(explicit.get("profile") or DEFAULT))
     baseline: dict[str, Any] = {}
-    if given.released:  # such a cell may declare parameters of the user's own
-        names = Names(list(dict.fromkeys([*given.in_cell, *names.known])), names.instead)
-        baseline = {n: v for n, v in given.in_cell.items() if not _is_field(n, schema)}
     for file, settings in read_profile(notebook, profile).items():
         names.require(settings, str(file))
         baseline = _typed(baseline | settings, schema, str(file))
@@ -80,7 +77,7 @@ def resolve(notebook: str, given: Given, schema: type[StudyParameters], names: N
         for name, value in sorted(values.items())
         if name not in Common.model_fields and baseline[name] not in (value, ...)
     }
-    if "optimizer" in changed and not (given.released or "base" in given.values):
+    if "optimizer" in changed and "base" not in given.values:
         changed |= {
             key: values[key] for key in RATE_KEYS if explicit.get(key)
         }  # even the profile's
@@ -88,10 +85,6 @@ def resolve(notebook: str, given: Given, schema: type[StudyParameters], names: N
     history = {"changed": list(changed), "replaced": {name: baseline[name] for name in changed}}
     values = {name: value for name, value in values.items() if name in names.known}
     return Resolved(names, values, changed, schema.parse(fields | history))
-
-
-def _is_field(name: str, schema: type[StudyParameters]) -> bool:
-    return name in Common.model_fields or name in schema.model_fields
 
 
 def _typed(values: Mapping[str, Any], schema: type[Settings], source: str) -> dict[str, Any]:

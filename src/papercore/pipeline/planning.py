@@ -78,7 +78,7 @@ def plan_notebooks(
     changes = _parse_sets(sets, notebooks, profile)
     given = {key: value for key, value in flags.items() if value}
     changes = {n: {k: v for k, v in one.items() if k not in given} for n, one in changes.items()}
-    plans = [_plan_with(n, n.for_profile(profile) | given, changes[n]) for n in notebooks]
+    plans = [_plan_with(n, {"profile": profile} | given, changes[n]) for n in notebooks]
     sessions = [each.session for each in plans]
     require_figures({name for s in sessions for name in s.values["figures"]}, sessions)
     if not any(each.needs for each in plans):
@@ -105,8 +105,6 @@ def _plan_with(notebook: Notebook, values: dict[str, Any], changes: dict[str, An
 
 def names_of(notebook: Notebook, profile: str) -> Names:
     """What it can be given. Only its session knows, so it is planned with nothing selected."""
-    if "train" not in notebook.defaults:
-        return Names(list(notebook.defaults), {})
     return plan(notebook, {"profile": profile, "figures": ["-"]}).session.names
 
 

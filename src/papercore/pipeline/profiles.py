@@ -8,11 +8,6 @@ from papercore.data.settings import bare, read_settings
 from papercore.errors import UserError, suggest
 
 PAPER, DEFAULT = "paper", "quick"
-# A file without `base` may be from the first release, and must keep its runs. So it does not get
-# these settings from `quick`.
-ADDED_SINCE = {"tuning_seed", "tried", "chosen", "sweep_methods", "draw_batches", "headlines"}
-ADDED_SINCE |= {"own_samples", "calibrate", "sample_seeds", "matched_loss"}
-ADDED_SINCE |= {"explorer_seeds", "curvature_size"}
 
 
 def project_root() -> Path:
@@ -46,10 +41,8 @@ def read_profile(notebook: str, profile: str) -> dict[Path, dict[str, Any]]:
         fix = f"choose from {', '.join(having)}, or write" if having else "write"
         raise UserError(f"{notebook} has no `{profile}` profile; {fix} {file}")
     files: dict[Path, dict[str, Any]] = {}
-    left_out: set[str] = set()
     while True:
-        files[file] = {k: v for k, v in read_settings(file).items() if k not in left_out}
-        left_out = left_out if files[file].get("base") else ADDED_SINCE
+        files[file] = read_settings(file)
         base = str(files[file].pop("base", None) or DEFAULT)
         following = parameter_file(notebook, base)
         if following == file or (base in (PAPER, DEFAULT) and not following.is_file()):

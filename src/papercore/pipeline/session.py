@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import pkgutil
 import shlex
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from papercore.analysis.captions import AbsentNote, scale
 from papercore.analysis.claims import Claim, claim_id, show
 from papercore.analysis.style import require_style
+from papercore.attention.measurements import LandscapeConfig
 from papercore.data import cells
 from papercore.data.files import nearest_existing, require_writable
 from papercore.errors import (
@@ -107,10 +107,6 @@ class Session:
         if not shipped.with_export(self.store, self.profile).missing(runs_of(needs)):
             self.read_export()
 
-    def shipped(self, id: str, needs: Needs) -> Any:
-        """For the first release's explorer notebook: see `compat/shipped.py`."""
-        return pkgutil.resolve_name("papercore.compat.shipped:stand_in")(self, id, needs)
-
     def select(self, ids: Iterable[str], default: bool = True) -> list[str]:
         """Those of `ids` that `figures` asks for. If it is empty: all of them, when `default`."""
         ids = list(ids)
@@ -170,7 +166,7 @@ class Session:
         self._refresh_the_report()
         sound = (config for config in configs if config.id not in self._damaged)
         training = [config for config in sound if not isinstance(config, Measurement)]
-        return self.store.metrics(training) if self._given.released else self._frame(training)
+        return self._frame(training)
 
     def _complete(self, configs: list[RunConfig]) -> None:
         commanded, train = bool(os.environ.get(NO_TRAIN)), self.values["train"]
@@ -206,17 +202,16 @@ class Session:
         from papercore.analysis.frames import frame_of
 
         runs = ((config, self.store.folder(config)) for config in configs)
-        return frame_of(runs, self.parameters.varied_keys())
+        frame = frame_of(runs, self.parameters.varied_keys())
+        if any(isinstance(config, LandscapeConfig) for config in configs):
+            frame.attrs["source"] = lambda: (self.store, configs)  # see `Landscapes.of`
+        return frame
 
     def results(self, id: str) -> Any:
-        """The same runs as one object, such as `Landscapes`, for the library's own drawings."""
-        configs = distinct(self.needs[id])
-        self.store.require_intact(with_parents(configs))
-        return configs[0].collect(self.store, configs) if configs else None
+        """The grids that the same runs have measured, as `attention.Landscapes`."""
+        from papercore.attention.landscapes import Landscapes
 
-    def _input_of(self, function: Callable[..., Any], id: str) -> Any:
-        ours = (getattr(function, "__module__", None) or "").startswith("papercore.")
-        return self.results(id) if ours or self._given.released else self.frame(id)
+        return Landscapes.of(self.frame(id))
 
     def draw(self, id: str, make: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         """Save and show `make(frame, *args, **kwargs)`, if this figure or table was selected.
@@ -230,7 +225,7 @@ class Session:
             self._mention_absent(id)
             return
         missing, obstacle = self.store.missing(self.needs[id]), self._damage_in(self.needs[id])
-        data: Any = None if obstacle else self._input_of(make, id)
+        data: Any = None if obstacle else self.frame(id)
         if obstacle or (missing and not len(data)):
             obstacle = obstacle or "Its runs have not finished."
             say(f"{id} is not drawn. {obstacle}")
@@ -255,7 +250,7 @@ class Session:
             return
         complete = self.needs[id] and not self.store.missing(self.needs[id])
         is_sound = complete and not self._damage_in(self.needs[id])
-        data = self._input_of(claim.measure, id) if is_sound else None
+        data = self.frame(id) if is_sound else None
         self._record(id, claim, data, self.needs[id])
 
     def _record(self, id: str, claim: Claim, data: Any, runs: Sequence[RunConfig]) -> None:
@@ -358,10 +353,6 @@ class Session:
 
             write_index(self.folder)
 
-    def show_verdicts(self) -> None:
-        """The released name of `show_findings`."""
-        self.show_findings()
-
     def require_writable(self) -> None:
         """Fail now if results could not be written later, and leave no empty folder behind."""
         for folder in (self.folder, self.folder / "notebooks", self.figure_stem("any").parent):
@@ -405,8 +396,6 @@ class Session:
 
     def _require_current(self) -> None:
         """A changed parameters cell is an error. Any other cell may only share a setting's name."""
-        if self._given.released:
-            return
         now, before = Given.read(self._namespace, self.names.known), self._given
         for name in {**before.values, **now.values}:
             value, as_given = now.values.get(name, ...), before.values.get(name, ...)
@@ -426,13 +415,13 @@ class Session:
 
     def _is_selected(self, id: str) -> bool:
         self._require_trained()
-        if not (id in self.needs or id in self._offered or self._given.released):
+        if not (id in self.needs or id in self._offered):
             say(f"{id} has no runs. In the plan cell, list them as needs[{id!r}].")
         return id in self.needs
 
     def _require_trained(self) -> None:
         self._require_current()
-        if not (self._trained or self._given.released):
+        if not self._trained:
             raise UserError("the runs are not loaded yet; run the cell with `session.train` first")
 
     def _answers(self, id: str, name: str) -> bool:

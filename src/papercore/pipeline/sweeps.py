@@ -79,7 +79,7 @@ def summarise(points: Sequence[Point]) -> str:
     )
     for_readers = table.data[[*keys, "claim", "finding", "estimate"]]
     Table(for_readers).save(folder / "sweep-table", caption)
-    save_csv(folder / "sweep-table", table.data)  # with the numbers apart, and the verdict
+    save_csv(folder / "sweep-table", table.data)  # with the numbers apart
     plot = sweep.figure(rows, keys)
     plot.save(folder / "sweep", f"{caption} · {plot.scale}")
     shown = for_readers.to_string(index=False)

@@ -5,7 +5,7 @@ import hashlib
 import io
 import json
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -52,7 +52,6 @@ class RunConfig(Settings):
     preparer: ClassVar[str] = ""  # (config, cache): see `prepare`
     checker: ClassVar[str] = ""  # (config): tries a user's own code, before any run starts
     restorer: ClassVar[str] = ""  # (config, weights): see `restore`
-    collector: ClassVar[str] = ""  # (store, configs): see `collect`
 
     paths: ClassVar[frozenset[str]] = frozenset()  # fields that say where, not what
     unmatched: ClassVar[frozenset[str]] = frozenset()  # fields that imported files do not name
@@ -209,13 +208,6 @@ class RunConfig(Settings):
             with contextlib.redirect_stdout(io.StringIO()):  # the run will print it to its log
                 pkgutil.resolve_name(self.checker)(self)
             _checked.add(key)
-
-    @classmethod
-    def collect(cls, store: Any, configs: Sequence[Any]) -> Any:
-        """These runs of a `Store` as one object, such as grids. By default, their metrics."""
-        if cls.collector:
-            return pkgutil.resolve_name(cls.collector)(store, configs)
-        return store.metrics(configs)
 
     def restore(self, weights: dict[str, Any]) -> "nn.Module":
         """The run's model, with the weights of one of its checkpoints."""

@@ -4,15 +4,11 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from papercore.data.folders import outputs_folder
 from papercore.runs import integrity
 from papercore.runs.config import RunConfig
 from papercore.runs.folder import DamagedRunError, RunFolder
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Store:
@@ -43,19 +39,6 @@ class Store:
     def reopen_damaged(self, configs: Iterable[RunConfig]) -> None:
         integrity.reopen_damaged((config, self.folder(config)) for config in distinct(configs))
 
-    def metrics(self, configs: Iterable[RunConfig]) -> "pd.DataFrame":
-        """A row for each logged line of each finished run: `run`, `status`, settings, metrics."""
-        import pandas as pd
-
-        frames, configs = [], distinct(configs)
-        self.require_intact(configs)
-        for config in configs:
-            folder = self.folder(config)
-            if folder.is_finished():
-                about = {"run": config.id, "status": folder.status(), **config.model_dump()}
-                frames.append(pd.DataFrame([about | _numbers(row) for row in folder.metrics()]))
-        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame({"run": []})
-
 
 def folders_in(path: Path) -> list[RunFolder]:
     """The runs there. One that has ended counts even if it has lost its config."""
@@ -82,7 +65,3 @@ def write_configs(folder: Path, configs: Iterable[RunConfig]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for config in configs:
         (folder / f"{config.id}.json").write_text(json.dumps(config.record, indent=2) + "\n")
-
-
-def _numbers(row: dict[str, object]) -> dict[str, object]:
-    return {name: float("nan") if value is None else value for name, value in row.items()}

@@ -181,7 +181,7 @@ def _save_overview(folder: Path, claims: list[dict[str, Any]]) -> None:
     from papercore.pipeline.report import overview
 
     table = pd.DataFrame(
-        {"claim": c["id"], "verdict": c["verdict"], "median": (c["measured"] or {}).get("text")}
+        {"claim": c["id"], "median": (c["measured"] or {}).get("text")}
         | {"spread": c["spread"], "seeds": len(c["seeds"])}
         | {"finding": c["finding"], "estimate": c["estimate_text"], "caveat": c.get("caveat", "")}
         for c in claims

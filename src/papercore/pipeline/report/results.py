@@ -164,7 +164,7 @@ class Results:
         try:
             claims = {c["id"]: c for c in (read_json(file) if file.exists() else [])}
             for claim in claims.values():
-                if claim["verdict"] != "not run":
+                if claim["per_seed"]:
                     span([median_of(claim), *effects_of(claim)])  # raises if a field is amiss
             claims = {id: c if "finding" in c else _with_a_finding(c) for id, c in claims.items()}
         except (LookupError, TypeError, ValueError):

@@ -24,7 +24,7 @@ def table(rows: Sequence[Row]) -> Table:
 def _cells(row: Row) -> dict[str, Any]:
     cells = {"claim": row["id"], "finding": row["finding"], "estimate": row["estimate_text"]}
     cells |= {"caveat": row.get("caveat", "")}
-    cells |= {"verdict": row["verdict"], "effect": "", "spread": spread_of(row)}
+    cells |= {"effect": "", "spread": spread_of(row)}
     if row["per_seed"]:
         ends = span(effects_of(row))
         cells |= {"effect": row["measured"]["text"], "median": row["measured"]["value"]}

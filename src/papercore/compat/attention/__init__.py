@@ -1,3 +1,0 @@
-"""Released names of `papercore.attention`."""
-
-__all__: list[str] = []

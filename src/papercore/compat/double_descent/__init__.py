@@ -1,3 +1,0 @@
-"""Released names of `papercore.double_descent`."""
-
-__all__: list[str] = []

@@ -1,3 +1,0 @@
-"""Released names of `papercore.optimizers`."""
-
-__all__: list[str] = []

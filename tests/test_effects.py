@@ -1,0 +1,170 @@
+"""The effects that the notebooks compute, on made-up runs whose answers are known by hand."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import names_in
+from hypothesis import given
+from hypothesis import strategies as st
+
+from papercore import attention, optimizers
+from papercore.analysis.effects import by_seed
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("names_in")]
+NEVER, DIVERGES = "never", "diverges"
+
+
+def as_text(effects):
+    return [str(effect) for effect in by_seed(effects).values()]
+
+
+def curves(**reached_by_mask):
+    """Runs of 20 epochs in which each seed reaches 95% at the given epoch."""
+    return pd.DataFrame(
+        {"variant": mask, "mask": mask, "seed": seed, "diverged": reached == DIVERGES}
+        | {"epochs": 20, "epoch": epoch}
+        | {"train_acc": 0.95 if isinstance(reached, int) and epoch >= reached else 0.949}
+        for mask, epochs in reached_by_mask.items()
+        for seed, reached in enumerate(epochs)
+        for epoch in range(1, 21)
+    )
+
+
+@pytest.mark.parametrize(
+    ("full", "topk", "effects"),
+    [
+        ([15, 18, 20], [10, 6, 5], ["1.5", "3", "4"]),
+        ([NEVER] * 3, [14, 7, 3], ["≥ 1.5", "≥ 3", "≥ 7"]),
+        ([7, 7, 7], [NEVER, DIVERGES, 7], ["≤ 0.333", "0", "1"]),
+        ([DIVERGES, 9, 9], [20, 3, 3], ["∞", "3", "3"]),
+        ([NEVER, DIVERGES, 9], [NEVER, DIVERGES, 3], ["unknown", "unknown", "3"]),
+    ],
+)
+def test_the_speed_up(full, topk, effects):
+    assert as_text(names_in("01")["speed_up"](curves(full=full, topk=topk))) == effects
+
+
+def test_the_fastest_fixed_mask_counts():
+    frame = curves(full=[12, 12, 15], banded=[NEVER, 12, 20], block=[NEVER, 10, 10])
+    assert as_text(names_in("01")["speed_up"](frame)) == ["≤ 0.571", "1.2", "1.5"]
+
+
+def test_a_claim_compares_only_runs_that_differ_in_the_mask():
+    def slugs(rivals, **values):
+        found = attention.Parameters(seeds=[0], **values).against_full("parity", rivals)
+        return [run.slug().removeprefix("parity-") for run in found]
+
+    assert slugs(["topk"]) == ["full", "topk5"]
+    assert slugs(["banded", "block"]) == ["full", "banded5", "banded5g1", "block5", "block5g1"]
+    assert slugs(["topk"], mask_size=9) == []
+    assert slugs(["topk"], variants=[{"mask": "full"}, {"mask": "topk", "lr": 1}]) == []
+
+
+def test_an_ablation_is_set_against_full_attention():
+    frame = curves(full=[6], topk=[2]).assign(valid_acc=lambda f: (f.train_acc >= 0.95) / 2)
+    (row,) = names_in("03")["against_full"](frame).to_dict("records")
+    assert row == {"largest_gap": 0.5, "speed_up": "3", "speed_up_to_best": 3}
+
+
+def test_smoothness_is_full_over_top_5():
+    ticks = np.linspace(-1, 1, 5)
+    frame = pd.DataFrame(
+        {"seed": 0, "variant": name, "plane": "", "diverged": False, "norm_x": 1, "norm_y": 1}
+        | {"x": x, "y": y, "loss": slope * (x + y) + 100 * (abs(x) == 1)}
+        for name, slope in {"full": 6, "top-5": 2}.items()
+        for x in ticks
+        for y in ticks
+    )
+    assert names_in("05")["rougher"](frame).tolist() == pytest.approx([3])
+
+
+def test_the_published_listops_row_gives_the_published_bounds():
+    table = (published := names_in("06")["published"])("listops")
+    assert table["W"].tolist() == pytest.approx([0.970, 0.688, 0.564, 0.565], abs=6e-4)
+    assert table["X"].tolist() == pytest.approx([0.898, 0.674, 0.586, 0.612], abs=6e-4)
+    assert (published("even_pairs")[["W", "X"]] > 1).all(axis=None)
+
+
+@given(st.floats(0.01, 0.6), st.sampled_from([2, 4, 32]), st.sampled_from([1, 2]))
+def test_on_its_boundary_a_bound_is_one(share, full, sinks):
+    names = names_in("06")
+    for bound in (names["bound_w"], names["bound_x"]):
+        inverse = names["inverse_separation"](bound, full, share * full, sinks)
+        assert bound(full, share * full, 1 / inverse, sinks) == pytest.approx(1)
+
+
+def test_the_gap_in_tails_is_that_of_two_known_laws():
+    draws = np.random.RandomState(0)
+    tails = {"images": draws.normal(size=4000), "text": draws.standard_cauchy(4000)}
+    frame = pd.DataFrame(tails).melt(var_name="data_kind", value_name="squared_norm").assign(seed=3)
+    gap = names_in("07")["tail_gap"](frame, optimizers.quantile_alpha)
+    assert gap[3] == pytest.approx(1, abs=0.1)
+
+
+def grids(**arms):
+    """Last rows, from {method: {step size: each seed's loss}}."""
+    return pd.DataFrame(
+        {"arm": name, "variant": name, "lr": lr, "seed": seed, "train_loss": loss}
+        for name, grid in arms.items()
+        for lr, losses in grid.items()
+        for seed, loss in enumerate(losses)
+    ).assign(optimizer_args="", epoch=1, epochs=1)
+
+
+@pytest.fixture
+def without_a_tuning_seed(monkeypatch):
+    names = names_in("08")
+    monkeypatch.setitem(
+        names, "settings", names["settings"].model_copy(update={"tuning_seed": None})
+    )
+    return names
+
+
+@pytest.mark.parametrize(
+    ("grid", "lr", "warning"),
+    [
+        ({0.1: [3, 3], 1: [2, 2], 10: [0.1, 2.5]}, 1, ""),
+        ({0.1: [3, 3], 1: [2, 2], 10: [0.1, math.inf]}, 1, ""),
+        ({0.1: [3, 3], 1: [2, 2], 10: [0.1]}, 1, ""),
+        ({0.1: [3, 3], 1: [2, 2]}, 1, "the best step size is at the edge of the grid"),
+        ({0.1: [math.inf, 3], 1: [2, math.inf]}, 0.1, "every step size diverged"),
+    ],
+)
+def test_the_worst_seed_chooses_the_step_size(without_a_tuning_seed, grid, lr, warning):
+    chosen = without_a_tuning_seed["tuned"](grids(sgd=grid))
+    assert (set(chosen.lr), set(chosen.warning)) == ({lr}, {warning})
+
+
+def test_the_gap_and_the_share_that_signs_close(without_a_tuning_seed):
+    frame = grids(**{"SGD+m": {1: [8, 2, 4]}, "Adam+m": {1: [1, 2, 1]}, "sign+m": {1: [2, 1, 8]}})
+    assert as_text(without_a_tuning_seed["gap"](frame)) == ["8", "1", "4"]
+    assert as_text(without_a_tuning_seed["share_closed"](frame)) == ["0.667", "unknown", "-0.5"]
+
+
+def finals(**losses_by_size):
+    """Last rows, from {size: {seed: the test loss at each width}}."""
+    return pd.DataFrame(
+        {"run": f"{size}{seed}{width}", "n_train": int(size[1:]), "seed": seed}
+        | {"d_model": width, "test_loss": loss}
+        for size, seeds in losses_by_size.items()
+        for seed, losses in seeds.items()
+        for width, loss in enumerate(losses)
+    )
+
+
+def test_a_separate_seed_says_where_the_peak_is_read():
+    names = names_in("09")
+    apart = names["settings"].selection_seed
+    frame = finals(n1={100: [2, 6, 9, 3], 101: [4, 5, 4, 1], apart: [1, 4, 3, 2]})
+    assert as_text(names["peak_height"](frame)) == ["2", "1.25"]
+    assert names["peak_height"](finals(n1={0: [1, 2]})) == {}
+
+
+def test_a_separate_seed_picks_the_width_for_more_data():
+    names = names_in("09")
+    apart = names["settings"].selection_seed
+    smaller = {100: [1.0, 2], 101: [1, 4], apart: [1, 1]}
+    larger = {100: [9.0, 3], 101: [9, 2], apart: [1, 2]}
+    assert as_text(names["harm_of_more_data"](finals(n1=smaller, n2=larger))) == ["1.5", "0.5"]
