@@ -13,8 +13,8 @@ from papercore.attention.building import keys_for
 from papercore.attention.fast import passes
 from papercore.attention.fast.building import build_model
 from papercore.pipeline.planning import plan_notebooks
-from papercore.runs.queue import train_missing
-from papercore.runs.store import Store
+from papercore.scheduling.queue import train_missing
+from papercore.store.store import Store
 
 LENGTHS, MAX_GROWTH, MAX_WORKER_GB = (600, 6000), 12, 1.5
 VARIANTS = [("block", 0), ("banded", 0), ("banded", 3)]

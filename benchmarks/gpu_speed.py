@@ -35,10 +35,10 @@ from papercore.optimizers import OptimizerConfig, problem
 from papercore.optimizers.images import Images
 from papercore.pipeline.costs import all_runs
 from papercore.pipeline.planning import plan_notebooks
-from papercore.runs import devices
-from papercore.runs.stacking import lay_out
-from papercore.runs.store import Store
-from papercore.runs.timing import estimate
+from papercore.scheduling import devices
+from papercore.scheduling.stacking import lay_out
+from papercore.scheduling.timing import estimate
+from papercore.store.store import Store
 from papercore.training import streams, ways
 
 TINY = "--tiny" in sys.argv

@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from papercore.attention.building import count_ids
 from papercore.attention.model import Encoder
-from papercore.runs.devices import keep_freed_memory
-from papercore.runs.provenance import cpu_name
+from papercore.scheduling.devices import keep_freed_memory
+from papercore.store.provenance import cpu_name
 
 
 def start() -> None:

@@ -7,8 +7,8 @@ import torch
 from harness import fresh_processes, peak_bytes, start
 
 from papercore.optimizers import NoiseConfig, OptimizerConfig
-from papercore.runs.execute import execute
-from papercore.runs.store import Store
+from papercore.store.store import Store
+from papercore.training.execute import execute
 
 COUNTS, MAX_GROWTH = (20, 200), 1.05
 BATCH, LENGTH = 2, 35

@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import compare, seconds, start
 
 from papercore.attention import AttentionConfig
-from papercore.runs.store import Store, write_configs
+from papercore.store.store import Store, write_configs
 
 
 def call(*arguments: object) -> str:

@@ -99,7 +99,7 @@ def gpu(request, monkeypatch):
 
 @pytest.fixture
 def store():
-    from papercore.runs import Store
+    from papercore.store.store import Store
 
     return Store()
 

@@ -18,7 +18,7 @@ from papercore.attention import AttentionConfig
 from papercore.double_descent import TranslationConfig
 from papercore.optimizers import OptimizerConfig
 from papercore.pipeline.notebooks import Notebook
-from papercore.runs.execute import execute
+from papercore.training.execute import execute
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "papercore"]

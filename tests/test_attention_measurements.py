@@ -10,7 +10,7 @@ from papercore.attention.data import load_examples
 from papercore.attention.fast.building import build_model
 from papercore.attention.fast.draws import Draws
 from papercore.registry import read_configs
-from papercore.runs.execute import execute
+from papercore.training.execute import execute
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 

@@ -21,9 +21,9 @@ from papercore.attention.fast.masks import Mask
 from papercore.attention.fast.model import Encoder
 from papercore.attention.fast.passes import add_gradient, sums_over
 from papercore.attention.masks import fixed
-from papercore.pipeline.importers.attention import our_names
-from papercore.pipeline.importers.attention_names import MASKS
-from papercore.runs import Store
+from papercore.importers.attention import our_names
+from papercore.importers.attention_names import MASKS
+from papercore.store.store import Store
 
 GOLDEN = (ROOT / "tests/reference/attention-golden.jsonl").read_text().splitlines()
 EVERY_MASK = [

@@ -12,7 +12,7 @@ import pytest
 import torch
 from helpers import COMMAND, numbers, papercore, tiny, trained, wait_until, write
 
-from papercore.runs import Store
+from papercore.store.store import Store
 
 pytestmark = pytest.mark.slow
 

@@ -16,10 +16,11 @@ from helpers import numbers, papercore, tiny, trained
 from toy import Toy
 
 from papercore import UserError
-from papercore.runs import Store, run
-from papercore.runs.execute import execute
-from papercore.runs.folder import DISK_FULL
-from papercore.runs.queue import train_missing
+from papercore.scheduling.queue import train_missing
+from papercore.store.folder import DISK_FULL
+from papercore.store.store import Store
+from papercore.training import run
+from papercore.training.execute import execute
 
 KILLED = tiny(mask="topk", dropout=0.1, epochs=150)
 

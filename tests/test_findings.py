@@ -15,10 +15,10 @@ from papercore import analysis, attention, load_runs
 from papercore.analysis.captions import scale
 from papercore.analysis.findings import Rule
 from papercore.pipeline.notebooks import Notebook
-from papercore.pipeline.report import overview
-from papercore.pipeline.report.pages import write_index
-from papercore.pipeline.report.results import Results
-from papercore.runs.execute import execute
+from papercore.report import overview
+from papercore.report.pages import write_index
+from papercore.report.results import Results
+from papercore.training.execute import execute
 
 RATIO, BELOW, DIFFERENCE = Rule("at least", 1.5, 1), Rule("below", 1.5, 1), Rule("at least", 0.1, 0)
 INF, NAN = math.inf, math.nan

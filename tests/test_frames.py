@@ -16,8 +16,8 @@ from papercore.attention import LandscapeConfig, Landscapes
 from papercore.double_descent import TranslationConfig
 from papercore.optimizers import NoiseConfig
 from papercore.pipeline.notebooks import Notebook
-from papercore.runs.execute import execute
-from papercore.runs.queue import say_which_diverged
+from papercore.scheduling.queue import say_which_diverged
+from papercore.training.execute import execute
 
 SHIPPED = ROOT / "outputs/laptop"
 PAIRS = {

@@ -5,7 +5,7 @@ import pytest
 from papercore import UserError
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
-from papercore.pipeline.report.results import Results
+from papercore.report.results import Results
 
 CURVES = Notebook.find("01")
 PARAMETERS, PLAN = CURVES.source_of("parameters") + '\nprofile = "smoke"', CURVES.source_of("plan")

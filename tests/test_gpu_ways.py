@@ -16,12 +16,14 @@ from papercore.attention.gpu import choice
 from papercore.attention.gpu.mapped import KeyedEncoder
 from papercore.pipeline.costs import all_runs
 from papercore.pipeline.planning import plan_notebooks
-from papercore.runs import Store, devices, run
-from papercore.runs.execute import execute
-from papercore.runs.execute_stack import execute_stack
-from papercore.runs.folder import NO_MEMORY
-from papercore.runs.queue import train_missing
-from papercore.runs.stacking import lay_out
+from papercore.scheduling import devices
+from papercore.scheduling.queue import train_missing
+from papercore.scheduling.stacking import lay_out
+from papercore.store.folder import NO_MEMORY
+from papercore.store.store import Store
+from papercore.training import run
+from papercore.training.execute import execute
+from papercore.training.execute_stack import execute_stack
 
 needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux")
 FUSED = {"d_model": 32, "d_mlp": 32, "n_layers": 1, "seq_len": 10, "activation": "gelu"}
@@ -315,7 +317,7 @@ def test_a_run_that_kills_the_shared_process_fails_alone(one_gpu, store):
 def test_the_papers_profile_trains_through_the_fused_kernels(gpu, store, tmp_path, monkeypatch):
     if gpu == "cpu":
         (tmp_path / "sitecustomize.py").write_text(
-            "import sys\nif 'papercore.runs.worker' in sys.orig_argv:\n"
+            "import sys\nif 'papercore.scheduling.worker' in sys.orig_argv:\n"
             "    import stand_in\n    stand_in.install()\n"
         )
         monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)

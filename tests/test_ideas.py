@@ -13,9 +13,9 @@ from papercore import UserError, load_model
 from papercore.attention import AttentionConfig, Parameters, own_data
 from papercore.pipeline.planning import plan_notebooks
 from papercore.registry import read_configs
-from papercore.runs import Store
-from papercore.runs.execute import execute
-from papercore.runs.queue import train_missing
+from papercore.scheduling.queue import train_missing
+from papercore.store.store import Store
+from papercore.training.execute import execute
 
 EXAMPLES = ROOT / "examples"
 TOP = "def top(scores, size):\n    return scores >= scores.topk(size).values[..., -1:]\n"

@@ -15,10 +15,10 @@ from papercore.optimizers import NoiseConfig
 from papercore.pipeline import status
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
-from papercore.pipeline.report.results import Results
-from papercore.runs import Store
-from papercore.runs.execute import execute
-from papercore.runs.export import export
+from papercore.report.results import Results
+from papercore.store.export import export
+from papercore.store.store import Store
+from papercore.training.execute import execute
 
 FILES = ("*.json", "*.jsonl", "*.gz", "*.npz")
 NOISY = small_digits(batch_size=5)

@@ -19,8 +19,8 @@ from papercore.pipeline import freshness, kernel
 from papercore.pipeline.command import run_notebooks
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
-from papercore.pipeline.report.results import Results
-from papercore.runs import Store
+from papercore.report.results import Results
+from papercore.store.store import Store
 
 pytestmark = pytest.mark.slow
 CURVES = Notebook.find("01")

@@ -20,7 +20,7 @@ from papercore.optimizers import (
 from papercore.optimizers.noise import squared_norms
 from papercore.optimizers.problem import Problem, build_optimizer
 from papercore.optimizers.train import updates
-from papercore.runs.execute import execute
+from papercore.training.execute import execute
 
 OWN = [NormalizedGD, SignDescent, RescaledSignDescent, Signum]
 GRADIENTS = [(3.0, -4.0), (0.0, 2.0)]

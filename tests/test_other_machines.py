@@ -28,11 +28,12 @@ from papercore.optimizers.problem import METHODS
 from papercore.pipeline import costs, doctor
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
-from papercore.pipeline.report.results import Results
-from papercore.runs import devices, lease
-from papercore.runs.devices import Gpu
-from papercore.runs.queue import train_missing
-from papercore.runs.stacking import lay_out
+from papercore.report.results import Results
+from papercore.scheduling import devices
+from papercore.scheduling.devices import Gpu
+from papercore.scheduling.queue import train_missing
+from papercore.scheduling.stacking import lay_out
+from papercore.store import lease
 
 
 @contextlib.contextmanager
@@ -269,7 +270,7 @@ import fcntl, os, socket, sys, time, pathlib, warnings
 def refuse(*_): raise OSError({errno.ENOSYS}, "no locks")
 fcntl.flock, socket.gethostname = refuse, lambda: sys.argv[1]
 warnings.simplefilter("ignore")
-from papercore.runs.lease import Lease
+from papercore.store.lease import Lease
 print(Lease(folder := pathlib.Path.cwd()).is_held(), flush=True)
 Lease(folder).__enter__()
 os._exit(0)

@@ -21,7 +21,7 @@ from papercore.attention.building import build_optimizer, load_splits
 from papercore.attention.fast.building import build_model
 from papercore.data.settings import parse_value
 from papercore.optimizers.problem import Problem
-from papercore.runs import Store
+from papercore.store.store import Store
 
 RECIPES = ROOT / "examples/recipes.py"
 IDEAS = """

@@ -27,9 +27,10 @@ from papercore import UserError, load_model, load_runs
 from papercore.analysis.comparison import comparison
 from papercore.pipeline.project import init
 from papercore.registry import make_config, read_configs
-from papercore.runs import RunConfig, Store
-from papercore.runs.execute import execute
-from papercore.runs.queue import train_missing
+from papercore.scheduling.queue import train_missing
+from papercore.store.config import RunConfig
+from papercore.store.store import Store
+from papercore.training.execute import execute
 
 GPT = {"study": "study.py:GPTConfig", "width": 8, "depth": 1, "context": 8, "steps": 30}
 

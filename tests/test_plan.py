@@ -8,8 +8,8 @@ from helpers import papercore, tiny, trained, write
 
 from papercore.pipeline.planning import plan_notebooks
 from papercore.registry import read_configs
-from papercore.runs.stacking import lay_out
-from papercore.runs.timing import estimate
+from papercore.scheduling.stacking import lay_out
+from papercore.scheduling.timing import estimate
 
 pytestmark = pytest.mark.slow
 

@@ -231,7 +231,7 @@ def test_bad_parameters_fail_while_planning(sets, options, message):
         ("from papercore.pipeline.planning import *; plan_notebooks([], 'quick')", "torch pandas"),
         ("import papercore.optimizers.train", "IPython pandas scipy transformers"),
         (
-            "import papercore.attention.fast.train, papercore.runs.execute",
+            "import papercore.attention.fast.train, papercore.training.execute",
             "IPython papermill pandas",
         ),
     ],

@@ -23,7 +23,7 @@ from papercore.data.own_code import OwnCode
 from papercore.errors import stop_on_signal
 from papercore.optimizers import OptimizerConfig, Parameters
 from papercore.optimizers.data import load_splits as load_text
-from papercore.runs import Store
+from papercore.store.store import Store
 
 EXAMPLES = ROOT / "examples"
 IDEAS = """

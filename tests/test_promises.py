@@ -21,8 +21,8 @@ from helpers import (
 from papercore import load_model, load_runs, registry
 from papercore.pipeline import planning
 from papercore.pipeline.session import runs_of
-from papercore.runs import Store
-from papercore.runs.config import digest
+from papercore.store.config import digest
+from papercore.store.store import Store
 
 RELEASED_RUNS = {  # how many ids each profile's files of the first release gave, and their digest
     "laptop": (809, "389c32784cbc"),

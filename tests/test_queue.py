@@ -6,9 +6,9 @@ from helpers import wait_until
 from toy import Toy
 
 from papercore import UserError
-from papercore.runs import devices, progress
-from papercore.runs.queue import train_missing
-from papercore.runs.stacking import lay_out
+from papercore.scheduling import devices, progress
+from papercore.scheduling.queue import train_missing
+from papercore.scheduling.stacking import lay_out
 
 
 def attempts(store, config):

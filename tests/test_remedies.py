@@ -16,8 +16,8 @@ from papercore.optimizers import NoiseConfig
 from papercore.optimizers.batches import Stream
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
-from papercore.runs import Store
-from papercore.runs.execute_stack import execute_stack
+from papercore.store.store import Store
+from papercore.training.execute_stack import execute_stack
 
 LEARNS = {"task": "stack_manipulation", "epochs": 8, "lr": 0.3, "dropout": 0}
 

@@ -10,9 +10,9 @@ from servers import ssh_server
 from papercore import UserError, load_model
 from papercore.cli.remote import _extras
 from papercore.pipeline.planning import plan_notebooks
-from papercore.pipeline.remote.host import Host
-from papercore.pipeline.remote.pull import pull
-from papercore.runs import Store
+from papercore.remote.host import Host
+from papercore.remote.pull import pull
+from papercore.store.store import Store
 
 pytestmark = pytest.mark.slow
 FIGURE = ["01", "--profile", "smoke", "--figure", "fig1btop", "--set", "masks=full"]

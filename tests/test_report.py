@@ -7,8 +7,8 @@ import pytest
 from bs4 import BeautifulSoup
 from helpers import ROOT, accessibility_faults
 
-from papercore.pipeline.report import overview
-from papercore.pipeline.report.results import Results
+from papercore.report import overview
+from papercore.report.results import Results
 
 SHIPPED = ROOT / "outputs/laptop"
 REPORT, NOTEBOOKS = SHIPPED / "index.html", sorted(SHIPPED.glob("notebooks/*.html"))

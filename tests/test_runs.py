@@ -13,10 +13,12 @@ import papercore
 from papercore import UserError
 from papercore.attention.data import load_examples
 from papercore.registry import read_configs
-from papercore.runs import Store, lease, run
-from papercore.runs.execute import attempt, execute
-from papercore.runs.lease import Lease, LeaseLostError
-from papercore.runs.run import StoppedError
+from papercore.store import lease
+from papercore.store.lease import Lease, LeaseLostError
+from papercore.store.store import Store
+from papercore.training import run
+from papercore.training.execute import attempt, execute
+from papercore.training.run import StoppedError
 
 
 def interrupt(store, config, at, crash=False):

@@ -13,7 +13,7 @@ from helpers import ROOT, assert_same_numbers, papercore, require
 
 from papercore.analysis.claims import remarks
 from papercore.pipeline.planning import plan_notebooks
-from papercore.pipeline.report.results import Results
+from papercore.report.results import Results
 
 SHIPPED, README = ROOT / "outputs/laptop", ROOT / "README.md"
 TABLE = re.compile(r"(?<=<!-- claims -->\n).*?(?=<!-- end -->)", re.DOTALL)

@@ -11,9 +11,9 @@ from toy import Toy
 from papercore import UserError
 from papercore.attention import AttentionConfig, StatisticsConfig
 from papercore.optimizers import OptimizerConfig
-from papercore.runs import Store
-from papercore.runs.slurm_scripts import BODY
-from papercore.runs.slurm_settings import SlurmSettings, waves
+from papercore.scheduling.slurm_scripts import BODY
+from papercore.scheduling.slurm_settings import SlurmSettings, waves
+from papercore.store.store import Store
 
 SLURM = ["--executor", "slurm", "--device", "cpu"]
 LONG = {"mask": "topk", "dropout": 0.1, "epochs": 25, "n_train": 1000}

@@ -11,12 +11,14 @@ from stack_speed import step
 
 from papercore import load_model
 from papercore.attention.fast import train
-from papercore.runs import Store, devices, queue, run
-from papercore.runs.execute import execute
-from papercore.runs.execute_stack import execute_stack
-from papercore.runs.folder import NO_MEMORY
-from papercore.runs.lease import Lease
-from papercore.runs.stacking import lay_out
+from papercore.scheduling import devices, queue
+from papercore.scheduling.stacking import lay_out
+from papercore.store.folder import NO_MEMORY
+from papercore.store.lease import Lease
+from papercore.store.store import Store
+from papercore.training import run
+from papercore.training.execute import execute
+from papercore.training.execute_stack import execute_stack
 
 BEFORE = [0.6803962837632379, 0.6789687395562803, 0.6805596006836281]
 MASKS = [{"mask": mask} for mask in ("full", "topk", "bottomk", "random", "banded", "block")]
@@ -157,7 +159,7 @@ def test_on_a_gpu_stacks_fit_the_free_memory(monkeypatch):
     assert lay_out(configs, "cpu", None, None).sizes == {}
     monkeypatch.setattr(devices, "free_memory", lambda: 10**11)
     monkeypatch.setattr("joblib.cpu_count", lambda: 16)
-    monkeypatch.setattr("papercore.runs.stacking.CONTEXT_BYTES", 1e6)  # as tiny as the models
+    monkeypatch.setattr("papercore.scheduling.stacking.CONTEXT_BYTES", 1e6)  # as tiny as the models
     for room, size in [(100, 10), (6.5, 6), (0, 1)]:
         free = 2 * (1e6 + room * configs[0].stack_bytes()) / 0.8
         monkeypatch.setattr(

@@ -14,9 +14,9 @@ from torch import nn
 from papercore import Stepper, UserError
 from papercore.data.own_code import OwnCode
 from papercore.optimizers import NormalizedGD, Signum
-from papercore.runs.muon import MuonWithAdamW
 from papercore.training import streams, ways
 from papercore.training.draws import seed_draws
+from papercore.training.muon import MuonWithAdamW
 
 OPTIMIZERS = {
     "sgd": lambda model: torch.optim.SGD(model.parameters(), 0.1, 0.9, fused=True),

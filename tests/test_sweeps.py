@@ -17,10 +17,10 @@ from papercore.analysis.tables import Table
 from papercore.cli import options
 from papercore.data.files import write_json
 from papercore.pipeline import kernel
-from papercore.pipeline.report import sweep
-from papercore.pipeline.report.compare import compare
-from papercore.pipeline.report.pages import write_index
-from papercore.pipeline.report.results import Results
+from papercore.report import sweep
+from papercore.report.compare import compare
+from papercore.report.pages import write_index
+from papercore.report.results import Results
 
 CLAIM = ["run", "00", "--profile", "smoke", "--figure", "topk-learns-faster/start-here"]
 

@@ -18,8 +18,8 @@ from papercore.double_descent import TranslationConfig, scoring, train
 from papercore.double_descent.data import BOS, EOS, Example, batch_indices, load_dataset
 from papercore.double_descent.model import Attention
 from papercore.pipeline.planning import plan_notebooks
-from papercore.runs import Store
-from papercore.runs.execute import execute
+from papercore.store.store import Store
+from papercore.training.execute import execute
 
 FIELDS = {"step", "d_model", "lr", "seconds", "test_bleu", "train_bleu", "bleu_signature"} | {
     f"{split}_{name}"

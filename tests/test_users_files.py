@@ -18,8 +18,8 @@ from papercore.double_descent import corpus, scoring
 from papercore.double_descent import train as translation
 from papercore.double_descent.prepare import prepare
 from papercore.pipeline.planning import plan_notebooks
-from papercore.runs import Store
-from papercore.runs.execute import execute
+from papercore.store.store import Store
+from papercore.training.execute import execute
 
 
 def table(path, rows, separator=","):

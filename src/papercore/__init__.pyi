@@ -3,8 +3,8 @@ from .errors import UserError
 from .pipeline.loading import load_runs
 from .pipeline.session import Session
 from .registry import load_model
-from .runs.config import RunConfig
-from .runs.run import Run
+from .store.config import RunConfig
+from .training.run import Run
 from .training.stepper import Stepper
 
 __all__ = [

@@ -11,8 +11,8 @@ from papercore.data.folders import resolve
 from papercore.data.own_code import is_own
 from papercore.data.settings import bare, read_settings
 from papercore.errors import UserError, suggest
-from papercore.runs.config import BOOKKEEPING, RunConfig, own_study
-from papercore.runs.folder import RunFolder
+from papercore.store.config import BOOKKEEPING, RunConfig, own_study
+from papercore.store.folder import RunFolder
 
 if TYPE_CHECKING:
     from torch import nn

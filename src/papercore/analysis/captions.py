@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from papercore.errors import counted
-from papercore.runs.config import RunConfig
+from papercore.store.config import RunConfig
 
 MAX_LISTED = 4
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from papercore.runs.config import RunConfig
-from papercore.runs.folder import FINISHED, RunFolder
-from papercore.runs.integrity import require_intact
+from papercore.store.config import RunConfig
+from papercore.store.folder import FINISHED, RunFolder
+from papercore.store.integrity import require_intact
 
 LOSSES, SCORES = ("loss", "ppl"), ("acc", "f1", "exact_match", "bleu")  # how their names end
 _HUGE = 1e300

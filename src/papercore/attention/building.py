@@ -12,8 +12,8 @@ from papercore.attention import own_data
 from papercore.attention.config import AttentionConfig
 from papercore.attention.data import load_examples
 from papercore.attention.tasks import TASKS
-from papercore.runs.probes import ProbeBatch
-from papercore.runs.updater import Updater
+from papercore.training.probes import ProbeBatch
+from papercore.training.updater import Updater
 
 Split = tuple[Tensor, Tensor]  # padded tokens and labels, on the device
 ORDER, TRAINING, EVALUATION = range(3)  # the streams of random draws in one epoch

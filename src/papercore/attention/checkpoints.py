@@ -6,7 +6,7 @@ from papercore.attention import own_data
 from papercore.attention.config import AttentionConfig
 from papercore.attention.text import tokenizer
 from papercore.data.files import atomic, write_json
-from papercore.runs.run import DivergedError, GoalReachedError, Run
+from papercore.training.run import DivergedError, GoalReachedError, Run
 
 
 def keep_first(config: AttentionConfig, run: Run, model: Any) -> None:

@@ -26,9 +26,9 @@ from papercore.data.settings import (
     bare,
     one_of,
 )
-from papercore.runs.config import RunConfig, digest
-from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
-from papercore.runs.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
+from papercore.store.config import RunConfig, digest
+from papercore.store.cost import WORKER_BYTES, seconds, tensor_bytes
+from papercore.store.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
 
 PAPER_SEEDS = (
     *(153476998, 235510766, 205084180, 129959864, 149896109),

@@ -7,7 +7,7 @@ import pandas as pd
 
 from papercore.attention.measurements import StatisticsConfig
 from papercore.attention.tasks import TASKS
-from papercore.runs.store import Store
+from papercore.store.store import Store
 
 
 def example_weights(

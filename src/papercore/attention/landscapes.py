@@ -8,8 +8,8 @@ from papercore.analysis.captions import scale
 from papercore.attention.measurements import LandscapeConfig
 from papercore.errors import UserError
 from papercore.landscape.grid import Grid, read_grid
-from papercore.runs.imported import ImportedStore
-from papercore.runs.store import Store, distinct
+from papercore.store.imported import ImportedStore
+from papercore.store.store import Store, distinct
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -24,8 +24,8 @@ from papercore.attention.measurements import (
 from papercore.data.files import atomic
 from papercore.landscape.directions import principal_plane, random_plane
 from papercore.landscape.measure import Checkpoints, Sampler, fill_patch
-from papercore.runs.run import DivergedError, Run
 from papercore.training import capture, ways
+from papercore.training.run import DivergedError, Run
 
 MIN_SEPARATION = 1e-9
 

@@ -18,7 +18,7 @@ from papercore.attention.measurements import (
 from papercore.attention.parameters import Parameters, Positive
 from papercore.data.settings import Count, Number, Seed, Several, Whole, one_of
 from papercore.landscape.patches import GridSize, patches
-from papercore.runs.parameters import Layer
+from papercore.store.parameters import Layer
 
 
 class MeasurementParameters(Parameters):

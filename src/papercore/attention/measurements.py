@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field, model_validator
 from papercore.attention.config import AttentionConfig
 from papercore.data.settings import Count, Number, Seed, Switch, Whole, one_of
 from papercore.landscape.patches import PRINCIPAL, SHARPEST, GridSize, point_count, points
-from papercore.runs.config import Measurement
-from papercore.runs.store import Store
+from papercore.store.config import Measurement
+from papercore.store.store import Store
 
 PERCENTILES = [75, 90, 95, 100]  # of Table 6
 

@@ -20,7 +20,7 @@ from papercore.data.folders import telling_name
 from papercore.data.own_code import OwnName, is_own, require_distinct_names
 from papercore.data.settings import Count, Number, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
-from papercore.runs.parameters import (
+from papercore.store.parameters import (
     RATE_KEYS,
     Layer,
     Seeds,
@@ -28,7 +28,7 @@ from papercore.runs.parameters import (
     entry_of,
     optional_keys,
 )
-from papercore.runs.shared_keys import is_an_idea
+from papercore.store.shared_keys import is_an_idea
 
 KEEP_KEYS = {"keep_epochs", "keep_at_loss"}  # they change no number
 MASK_KEYS = ("mask", "mask_size", "global_tokens", "attention")

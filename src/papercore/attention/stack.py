@@ -14,8 +14,8 @@ from torch.optim.adam import adam
 
 from papercore.attention.building import MAX_GRADIENT_NORM, build_optimizer
 from papercore.attention.config import AttentionConfig
-from papercore.runs.run import OutgrownError
 from papercore.training import ways
+from papercore.training.run import OutgrownError
 from papercore.training.stepper import Stepper
 
 MOMENTS = ("exp_avg", "exp_avg_sq")  # all that Adam keeps, besides its step

@@ -12,9 +12,9 @@ from torch import Tensor
 from papercore.attention import building, checkpoints
 from papercore.attention.config import AttentionConfig
 from papercore.attention.model import Encoder
-from papercore.runs import probes
-from papercore.runs.run import Run, seeded
+from papercore.training import probes
 from papercore.training.draws import seed_draws
+from papercore.training.run import Run, seeded
 
 
 def train(config: AttentionConfig, run: Run) -> None:

@@ -21,8 +21,8 @@ def import_(
     data_dir: options.DataDir = None,
 ) -> None:
     """Import the original projects' result files, and print each run's folder."""
-    from papercore.pipeline.importers.import_results import import_files
-    from papercore.runs.imported import ImportedStore
+    from papercore.importers.import_results import import_files
+    from papercore.store.imported import ImportedStore
 
     use_data_dir(data_dir)
     given = {key.strip().lower(): value for key, _, value in (s.partition("=") for s in set_ or [])}
@@ -39,7 +39,7 @@ def compare(
     data_dir: options.Unused = None,
 ) -> None:
     """Say claim by claim whether two sets of results agree, and what differs between them."""
-    from papercore.pipeline.report.compare import compare
+    from papercore.report.compare import compare
 
     print(compare(a, b))
 

@@ -11,7 +11,7 @@ from papercore.training.exact import EXACT
 
 if TYPE_CHECKING:
     from papercore.pipeline.sweeps import Point
-    from papercore.runs.dispatch import Dispatch
+    from papercore.scheduling.dispatch import Dispatch
 
 Notebooks = Annotated[
     list[str] | None,
@@ -85,8 +85,8 @@ def dispatch(
     stack: int | None,
 ) -> "Dispatch":
     from papercore.data.folders import resolve
-    from papercore.runs.dispatch import Dispatch
-    from papercore.runs.slurm_settings import SlurmSettings
+    from papercore.scheduling.dispatch import Dispatch
+    from papercore.scheduling.slurm_settings import SlurmSettings
 
     executor = (executor or ("slurm" if scripts else "local")).lower()
     if executor not in ("local", "slurm"):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from papercore.cli import options, running
-from papercore.pipeline.remote.host import Host
+from papercore.remote.host import Host
 
 app = typer.Typer(help="Run on another machine, over ssh.", no_args_is_help=True)
 
@@ -95,7 +95,7 @@ def pull(
     data_dir: options.Unused = None,
 ) -> None:
     """Merge the runs there into the store here."""
-    from papercore.pipeline.remote.pull import pull
-    from papercore.runs.store import Store
+    from papercore.remote.pull import pull
+    from papercore.store.store import Store
 
     print(pull(Host(host, folder), Store(outputs), weights))

@@ -88,7 +88,7 @@ def plan(
 ) -> None:
     """Count the runs needed, done and missing, and estimate their time and disk."""
     from papercore.pipeline import costs, sweeps
-    from papercore.runs import store
+    from papercore.store import store
 
     use_data_dir(data_dir)
     options.use_exact(exact)
@@ -127,8 +127,8 @@ def train(
 ) -> None:
     """Train single runs, and print each one's folder."""
     from papercore.registry import read_each
-    from papercore.runs.devices import parse_device
-    from papercore.runs.store import Store
+    from papercore.scheduling.devices import parse_device
+    from papercore.store.store import Store
 
     use_data_dir(data_dir)
     options.use_exact(exact)
@@ -154,7 +154,7 @@ def status(
 ) -> None:
     """Count the runs in the store, and list those that are not done or are damaged."""
     from papercore.pipeline.status import report
-    from papercore.runs.store import Store
+    from papercore.store.store import Store
 
     print(report(Store(outputs), show_all))
 

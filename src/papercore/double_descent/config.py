@@ -13,9 +13,9 @@ from papercore.data.own_code import OR_OWN, short_name
 from papercore.data.settings import Count, Number, Seed, Switch, Whole, bare, one_of
 from papercore.double_descent import corpus as corpora
 from papercore.errors import UserError
-from papercore.runs.config import RunConfig
-from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
-from papercore.runs.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
+from papercore.store.config import RunConfig
+from papercore.store.cost import WORKER_BYTES, seconds, tensor_bytes
+from papercore.store.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
 
 Width = Annotated[Whole, Field(ge=2, le=4096)]
 

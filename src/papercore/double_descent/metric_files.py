@@ -4,7 +4,7 @@ from pathlib import Path
 
 from papercore.data.files import write_text
 from papercore.double_descent.config import TranslationConfig
-from papercore.runs.store import Store
+from papercore.store.store import Store
 
 
 def export_metrics(store: Store, configs: list[TranslationConfig], folder: Path) -> None:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from papercore.data.settings import Count, Number, Seed, Settings, Several
 from papercore.double_descent.config import TranslationConfig, Width
-from papercore.runs.parameters import Seeds, StudyParameters, optional_keys
+from papercore.store.parameters import Seeds, StudyParameters, optional_keys
 
 RECIPE_KEYS = tuple(
     key

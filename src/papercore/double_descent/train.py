@@ -23,10 +23,10 @@ from papercore.double_descent.scoring import (
     sums,
     translate,
 )
-from papercore.runs import probes
-from papercore.runs.rehearsal import rehearse
-from papercore.runs.run import Run, seeded
-from papercore.runs.updater import FROM_TORCH, Updater
+from papercore.training import probes
+from papercore.training.rehearsal import rehearse
+from papercore.training.run import Run, seeded
+from papercore.training.updater import FROM_TORCH, Updater
 
 CPU_EVAL_TOKENS = 768  # the logits of a larger batch are slower for the memory that they take
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from papercore.errors import UserError
 from papercore.landscape.patches import FINEST, coarser
-from papercore.runs.folder import RunFolder
+from papercore.store.folder import RunFolder
 
 Floats = NDArray[np.float64]
 PERCENTILES = (50, 75, 95, 99)

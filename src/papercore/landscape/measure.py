@@ -12,7 +12,7 @@ from papercore.errors import UserError
 from papercore.landscape.borrowing import Loss, acts_on_its_mode, borrowed
 from papercore.landscape.directions import Plane, flatten, matching, project, weights_in
 from papercore.landscape.patches import coordinate, points
-from papercore.runs.run import Run
+from papercore.training.run import Run
 
 Checkpoints = Mapping[float, Mapping[str, Tensor]]  # step -> state dict
 Places = Sequence[tuple[float, float]]

@@ -42,11 +42,11 @@ from papercore.landscape.patches import (
     patches,
     point_count,
 )
-from papercore.runs.config import RunConfig
-from papercore.runs.execute import attempt
-from papercore.runs.lease import LeaseLostError
-from papercore.runs.progress import Progress
-from papercore.runs.store import Store
+from papercore.scheduling.progress import Progress
+from papercore.store.config import RunConfig
+from papercore.store.lease import LeaseLostError
+from papercore.store.store import Store
+from papercore.training.execute import attempt
 
 LABELS = ("variant", "task", "plane", "step", "colour", "training_seed", "top_eigenvalue")
 

@@ -23,7 +23,7 @@ from papercore.optimizers.config import (
 )
 from papercore.optimizers.datasets import DATASETS
 from papercore.optimizers.noise_config import NoiseConfig, checkpoints_of
-from papercore.runs.config import RunConfig
+from papercore.store.config import RunConfig
 
 NO_DROPOUT = "_deterministic"
 MODELS = (*ARCHITECTURES, "transformer_encoder_deterministic", "transformer_xl_deterministic")

@@ -15,9 +15,9 @@ from papercore.optimizers import pretrained
 from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
 from papercore.optimizers.datasets import DATASETS, Kind, Origin, is_own_text, unpacked
 from papercore.optimizers.variants import OPTIMIZERS, label
-from papercore.runs.config import RunConfig, digest
-from papercore.runs.cost import WORKER_BYTES, seconds, tensor_bytes
-from papercore.runs.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
+from papercore.store.config import RunConfig, digest
+from papercore.store.cost import WORKER_BYTES, seconds, tensor_bytes
+from papercore.store.shared_keys import NEWER, Arguments, Probes, Schedule, as_columns
 
 UPDATE_KEYS = (
     *("optimizer", "lr", "momentum", "beta2", "accumulate_steps", "full_batch"),

@@ -9,7 +9,7 @@ from torch import Tensor
 from papercore.optimizers.batches import Stream
 from papercore.optimizers.noise_config import NoiseConfig
 from papercore.optimizers.problem import Gradient, Problem
-from papercore.runs.run import DivergedError, Run
+from papercore.training.run import DivergedError, Run
 
 NOISE = 2**31  # keeps these draws apart from those of any epoch
 

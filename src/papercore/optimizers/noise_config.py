@@ -10,7 +10,7 @@ from pydantic import model_validator
 from papercore.data.settings import Settings, Switch, one_of
 from papercore.errors import UserError
 from papercore.optimizers.config import UPDATE_KEYS, CountOrZero, OptimizerConfig
-from papercore.runs.config import Measurement, RunConfig
+from papercore.store.config import Measurement, RunConfig
 
 MIN_NOISE_SAMPLES = 10  # for a tail index
 

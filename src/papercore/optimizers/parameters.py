@@ -23,8 +23,8 @@ from papercore.optimizers.data import split_sizes
 from papercore.optimizers.datasets import DATASETS, is_own_text
 from papercore.optimizers.noise_config import MIN_NOISE_SAMPLES, NoiseConfig
 from papercore.optimizers.variants import OPTIMIZERS, label
-from papercore.runs.parameters import Layer, Seeds, StudyParameters, entry_of, optional_keys
-from papercore.runs.shared_keys import Arguments, Schedule, is_an_idea
+from papercore.store.parameters import Layer, Seeds, StudyParameters, entry_of, optional_keys
+from papercore.store.shared_keys import Arguments, Schedule, is_an_idea
 
 MOMENTUM = 0.9
 USUAL_RATES = [1e-4, 3.2e-4, 1e-3, 3.2e-3, 1e-2, 3.2e-2, 1e-1]

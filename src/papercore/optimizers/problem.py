@@ -17,12 +17,11 @@ from papercore.optimizers.images import MEAN_AND_STD
 from papercore.optimizers.language import SmallTransformer, TransformerXL
 from papercore.optimizers.spans import SpanModel, Windows
 from papercore.optimizers.vision import LeNet5, ResNet
-from papercore.runs import probes
-from papercore.runs.rehearsal import rehearse
-from papercore.runs.run import seeded
-from papercore.runs.updater import FROM_TORCH, Updater
-from papercore.training import streams
+from papercore.training import probes, streams
 from papercore.training.draws import seed_draws
+from papercore.training.rehearsal import rehearse
+from papercore.training.run import seeded
+from papercore.training.updater import FROM_TORCH, Updater
 
 CPU_IMAGES, GPU_IMAGES = 256, 4096  # evaluated at once
 METHODS = {

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from papercore.optimizers.config import OptimizerConfig
 from papercore.optimizers.problem import Gradient, Problem, build_optimizer
-from papercore.runs import probes
-from papercore.runs.run import Run
+from papercore.training import probes
+from papercore.training.run import Run
 
 
 def train(config: OptimizerConfig, run: Run) -> None:

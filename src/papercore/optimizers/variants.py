@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from papercore.analysis import style
 from papercore.data.own_code import short_name
-from papercore.runs.shared_keys import is_an_idea
+from papercore.store.shared_keys import is_an_idea
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -21,12 +21,12 @@ from papercore.errors import counted, say
 from papercore.pipeline import freshness, shipped
 from papercore.pipeline.absent import absent_figures
 from papercore.pipeline.planning import Plan, common_store
-from papercore.pipeline.report.results import Results
 from papercore.pipeline.session import DRAFT, NO_TRAIN, WITH_EXPORT
-from papercore.runs.dispatch import Dispatch
-from papercore.runs.export import StoreWithExport, export
-from papercore.runs.imported import ImportedStore
-from papercore.runs.store import Store, distinct
+from papercore.report.results import Results
+from papercore.scheduling.dispatch import Dispatch
+from papercore.store.export import StoreWithExport, export
+from papercore.store.imported import ImportedStore
+from papercore.store.store import Store, distinct
 
 MAX_KERNELS = 2
 MAX_LISTED = 40
@@ -128,7 +128,7 @@ def _execute(plan: Plan, force: bool, abort: threading.Event) -> str | None:
         leftover.unlink(missing_ok=True)
     freshness.stamp(plan, inputs)
     if (session.folder / "index.html").exists():  # or it would be out of date until the end
-        from papercore.pipeline.report.pages import write_index
+        from papercore.report.pages import write_index
 
         write_index(session.folder)
     return None
@@ -181,7 +181,7 @@ def _in_a_kernel(plan: Plan, draft: Results, log: Path, abort: threading.Event) 
 
 
 def _summary(plans: Sequence[Plan], missing: list[str]) -> str:
-    from papercore.pipeline.report.pages import write_index
+    from papercore.report.pages import write_index
 
     lines = []
     if missing:

@@ -6,11 +6,11 @@ from typing import Any
 
 from papercore.errors import counted
 from papercore.pipeline.planning import Plan, common_store
-from papercore.runs import devices
-from papercore.runs.config import Measurement, RunConfig
-from papercore.runs.stacking import lay_out, too_large
-from papercore.runs.store import distinct
-from papercore.runs.timing import Estimate, estimate
+from papercore.scheduling import devices
+from papercore.scheduling.stacking import lay_out, too_large
+from papercore.scheduling.timing import Estimate, estimate
+from papercore.store.config import Measurement, RunConfig
+from papercore.store.store import distinct
 
 SMALLEST_GPU, COMMON_GPU = 2e9, 40e9
 NOTEBOOK_S, FIGURE_S = 9.0, 1.2  # rough, on one core: a kernel's start, and each figure

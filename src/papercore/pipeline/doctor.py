@@ -15,10 +15,10 @@ from typing import Any
 from papercore.data.files import nearest_existing, require_writable, write_text
 from papercore.data.folders import checkout, data_folder
 from papercore.errors import UserError
-from papercore.runs import devices
-from papercore.runs.config import RunConfig
-from papercore.runs.queue import train_missing
-from papercore.runs.store import Store
+from papercore.scheduling import devices
+from papercore.scheduling.queue import train_missing
+from papercore.store.config import RunConfig
+from papercore.store.store import Store
 
 LIBRARIES = {  # by what needs them
     "training": ("torch", "numpy", "sacrebleu", "sentencepiece", "scikit-learn", "scipy"),

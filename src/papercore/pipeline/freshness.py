@@ -11,9 +11,9 @@ from papercore.data.files import read_json, version_of, write_json
 from papercore.data.folders import PACKAGE
 from papercore.errors import UserError
 from papercore.pipeline.planning import Plan
-from papercore.pipeline.report.results import Results
-from papercore.runs.config import digest
-from papercore.runs.folder import RESULTS
+from papercore.report.results import Results
+from papercore.store.config import digest
+from papercore.store.folder import RESULTS
 
 RUN_FILES = ("outcome.json", "metrics.jsonl.gz", *RESULTS)
 DRAWN_WITH = ("matplotlib", "seaborn", "pandas", "numpy", "scipy", "nbconvert")

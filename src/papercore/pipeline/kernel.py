@@ -24,7 +24,7 @@ from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
 from papercore.data.files import write_text
-from papercore.pipeline.report.pages import write_notebook
+from papercore.report.pages import write_notebook
 
 PLAIN_KERNEL = "ipykernel.ipkernel.IPythonKernel"  # Colab's config names one that a venv lacks
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"

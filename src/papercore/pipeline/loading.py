@@ -11,11 +11,11 @@ from papercore.data.own_code import is_own
 from papercore.data.settings import bare
 from papercore.errors import UserError, suggest
 from papercore.landscape.patches import OWN_GRIDS
-from papercore.pipeline.report.results import Results
 from papercore.registry import KINDS, stored_config
-from papercore.runs.folder import RunFolder
-from papercore.runs.integrity import require_intact
-from papercore.runs.store import folders_in
+from papercore.report.results import Results
+from papercore.store.folder import RunFolder
+from papercore.store.integrity import require_intact
+from papercore.store.store import folders_in
 
 
 def load_runs(

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from papercore.errors import say
-from papercore.runs.config import Measurement, RunConfig
-from papercore.runs.store import Store
+from papercore.store.config import Measurement, RunConfig
+from papercore.store.store import Store
 
 if TYPE_CHECKING:
     import pandas as pd

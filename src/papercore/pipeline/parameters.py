@@ -11,9 +11,9 @@ from papercore.data.settings import Settings, Several, Whole, one_of
 from papercore.errors import UserError, suggest
 from papercore.pipeline.given import Given
 from papercore.pipeline.profiles import DEFAULT, find_profile, read_profile
-from papercore.runs.config import digest
-from papercore.runs.devices import parse_device
-from papercore.runs.parameters import RATE_KEYS, StudyParameters
+from papercore.scheduling.devices import parse_device
+from papercore.store.config import digest
+from papercore.store.parameters import RATE_KEYS, StudyParameters
 
 
 def _figure_id(name: object) -> str:

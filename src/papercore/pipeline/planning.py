@@ -12,9 +12,9 @@ from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.parameters import Names
 from papercore.pipeline.profiles import find_profile, read_profile
 from papercore.pipeline.session import Needs, Session, require_figures, runs_of
-from papercore.runs.config import RunConfig
-from papercore.runs.export import StoreWithExport
-from papercore.runs.store import Store
+from papercore.store.config import RunConfig
+from papercore.store.export import StoreWithExport
+from papercore.store.store import Store
 
 FLAGS = {"profile": "--profile {}", "jobs": "--jobs {}", "train": "--no-train or --reuse-export"}
 EXCEPTIONS = ("by_task", "by_problem", "stages")

@@ -3,21 +3,8 @@
 import shutil
 from pathlib import Path
 
-from papercore.data.folders import MARKER, PACKAGE, checkout, home
-from papercore.data.settings import Settings, read_settings
+from papercore.data.folders import MARKER, PACKAGE, checkout
 from papercore.errors import UserError
-
-TITLE = "paper.yaml"
-
-
-class _Paper(Settings):
-    title: str
-
-
-def own_title() -> str | None:
-    """That of a paper of the user's own, in its project's paper.yaml."""
-    file = home() / TITLE
-    return _Paper.parse(read_settings(file), str(file)).title if file.is_file() else None
 
 
 def init(folder: Path, blank: bool = False) -> None:
@@ -25,7 +12,7 @@ def init(folder: Path, blank: bool = False) -> None:
     source = checkout() or PACKAGE
     patterns = ["notebooks/*.ipynb", "params/*/*.yaml", "examples/*.*"]
     if blank:
-        source, patterns = source / "examples" / "blank", [*patterns, "*.py", "*.md", TITLE]
+        source, patterns = source / "examples" / "blank", [*patterns, "*.py", "*.md", "*.yaml"]
     copies = {file: folder / file.relative_to(source) for p in patterns for file in source.glob(p)}
     for file, copy in copies.items():
         if copy.exists() and copy.read_bytes() != file.read_bytes():

@@ -26,13 +26,13 @@ from papercore.errors import (
 from papercore.pipeline import origin, parameters, shipped
 from papercore.pipeline.given import Given
 from papercore.pipeline.notebooks import Notebook
-from papercore.pipeline.report.results import SHIPPED, Results, effects_of, file_name
-from papercore.runs.config import Measurement, RunConfig, digest, own_study
-from papercore.runs.folder import DamagedRunError
-from papercore.runs.imported import ImportedStore
-from papercore.runs.parameters import OwnParameters, StudyParameters
-from papercore.runs.queue import train_missing
-from papercore.runs.store import Store, distinct, with_parents
+from papercore.report.results import SHIPPED, Results, effects_of, file_name
+from papercore.scheduling.queue import train_missing
+from papercore.store.config import Measurement, RunConfig, digest, own_study
+from papercore.store.folder import DamagedRunError
+from papercore.store.imported import ImportedStore
+from papercore.store.parameters import OwnParameters, StudyParameters
+from papercore.store.store import Store, distinct, with_parents
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -349,7 +349,7 @@ class Session:
     def _refresh_the_report(self) -> None:
         """So that one which `papercore run` wrote never contradicts what was run by hand."""
         if self._results.folder == self.folder and (self.folder / "index.html").exists():
-            from papercore.pipeline.report.pages import write_index
+            from papercore.report.pages import write_index
 
             write_index(self.folder)
 

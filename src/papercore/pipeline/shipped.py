@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from papercore.data.folders import checkout
 from papercore.pipeline.profiles import project_root
-from papercore.pipeline.report.results import SHIPPED
-from papercore.runs.config import RunConfig
-from papercore.runs.devices import say_once
-from papercore.runs.export import StoreWithExport
-from papercore.runs.imported import ImportedStore
-from papercore.runs.store import Store, with_parents
+from papercore.report.results import SHIPPED
+from papercore.scheduling.devices import say_once
+from papercore.store.config import RunConfig
+from papercore.store.export import StoreWithExport
+from papercore.store.imported import ImportedStore
+from papercore.store.store import Store, with_parents
 
 
 def with_export(store: Store, profile: str) -> Store:

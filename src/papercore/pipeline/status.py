@@ -4,11 +4,11 @@ import re
 from collections import Counter
 
 from papercore.errors import UserError
-from papercore.runs.config import RunConfig
-from papercore.runs.folder import FINISHED, DamagedRunError, RunFolder
-from papercore.runs.imported import ImportedStore
-from papercore.runs.integrity import damage
-from papercore.runs.store import Store, folders_in
+from papercore.store.config import RunConfig
+from papercore.store.folder import FINISHED, DamagedRunError, RunFolder
+from papercore.store.imported import ImportedStore
+from papercore.store.integrity import damage
+from papercore.store.store import Store, folders_in
 
 STATES = ("running", "paused", "done", "diverged", "failed")
 _NO_SAY_IN_THE_LENGTH = re.compile(rb'"(seed|lr|data_id)": [^,]*,')

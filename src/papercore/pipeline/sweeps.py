@@ -12,8 +12,8 @@ from papercore.data.settings import parse_value
 from papercore.errors import UserError
 from papercore.pipeline.origin import portable
 from papercore.pipeline.planning import Plan
-from papercore.pipeline.report.results import Results
-from papercore.runs.config import digest
+from papercore.report.results import Results
+from papercore.store.config import digest
 
 MAX_POINTS = 1000
 
@@ -57,7 +57,7 @@ def distinct_plans(points: Sequence[Point]) -> list[Plan]:
 def summarise(points: Sequence[Point]) -> str:
     """Write the sweep's table and figure. Returns what to tell the user."""
     from papercore.analysis.tables import Table, save_csv
-    from papercore.pipeline.report import sweep
+    from papercore.report import sweep
 
     keys, session = list(points[0].values), points[0].plans[0].session
     rows = [

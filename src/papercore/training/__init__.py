@@ -1,3 +1,3 @@
-"""How an update is made: the `Stepper`, and on a GPU its graphs and streams."""
+"""What a training loop calls: its `Run`, the `Stepper`, optimisers, schedules and probes."""
 
 __all__: list[str] = []

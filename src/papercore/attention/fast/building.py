@@ -13,9 +13,9 @@ from papercore.attention.config import AttentionConfig
 from papercore.attention.fast.masks import Mask
 from papercore.attention.fast.model import Encoder
 from papercore.attention.fast.own_mask import OwnMask
-from papercore.runs import probes
-from papercore.runs.rehearsal import rehearse
-from papercore.runs.run import seeded
+from papercore.training import probes
+from papercore.training.rehearsal import rehearse
+from papercore.training.run import seeded
 
 
 def build_model(config: AttentionConfig, counts: tuple[int, int] | None = None) -> Encoder:

@@ -28,9 +28,8 @@ from papercore.attention.fast.building import either_model
 from papercore.attention.fast.passes import Batched, add_gradient, sums_over
 from papercore.attention.gpu.choice import fastest_stack
 from papercore.attention.stack import Stacked, StackStepper
-from papercore.runs import probes
-from papercore.runs.run import OutgrownError, Run, Stack
-from papercore.training import streams
+from papercore.training import probes, streams
+from papercore.training.run import OutgrownError, Run, Stack
 
 
 def train(config: AttentionConfig, run: Run) -> None:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from papercore.attention.config import AttentionConfig
 from papercore.attention.gpu.mapped import KeyedEncoder, Mapped
 from papercore.attention.stack import Stacked
-from papercore.runs.execute import is_out_of_memory
-from papercore.runs.run import Stack
 from papercore.training import capture, ways
+from papercore.training.execute import is_out_of_memory
 from papercore.training.python_state import unchanged
+from papercore.training.run import Stack
 from papercore.training.ways import UnfitError
 
 OLDEST_GPU = (8, 0)  # before it, the kernels spill their registers

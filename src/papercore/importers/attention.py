@@ -1,0 +1,149 @@
+"""The sparse-attention authors' curves, weights and landscapes."""
+
+import math
+import pickle
+import re
+import warnings
+import zipfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from papercore.attention import listops
+from papercore.attention.data import FILES
+from papercore.attention.measurements import LandscapeConfig
+from papercore.data.folders import data_folder
+from papercore.data.tables import find_file, read_numbers
+from papercore.errors import UserError
+from papercore.importers.attention_names import Name, parse
+from papercore.landscape.patches import FINEST
+from papercore.store.imported import Imported, SkippedError
+
+SPLITS = {"tr": "train", "va": "valid", "te": "test"}
+PARAMETERS = {r"encoder\.transformer": "blocks", r"embedding\.weight": "embedding"}
+PARAMETERS |= {"^linear": "readout", r"ffn\.0": "expand", r"ffn\.3": "project"}
+PARAMETERS |= {"W_q": "query", "W_k": "key", "W_v": "value", "W_o": "output"}
+
+
+def read(file: Path) -> Imported:
+    stem = file.stem
+    if re.search(r"__bsz2\W?_?\d", stem):
+        raise SkippedError(f"{file} holds the statistics of Table 6, which are not imported")
+    if file.suffix.lower() == ".pt":
+        stem, _, checkpoint = stem.rpartition("_")
+        if checkpoint not in ("best", "last"):
+            raise UserError(f"{file}: its name should end in _best.pt or _last.pt; restore it")
+        name = parse(file, stem)
+        return Imported(
+            name.config, weights={checkpoint: _weights(file, name)}, unlike_ours=name.unlike_ours
+        )
+    name = parse(file, stem.removesuffix("__lsurf"))
+    if stem.endswith("__lsurf"):
+        return _landscape(file, name)
+    return Imported(name.config, _curves(file, name.config.epochs), unlike_ours=name.unlike_ours)
+
+
+def our_names(weights: dict[str, Any]) -> dict[str, Any]:
+    renamed = {}
+    for name, tensor in weights.items():
+        for theirs, ours in PARAMETERS.items():
+            name = re.sub(theirs, ours, name)
+        renamed[name] = tensor
+    return renamed
+
+
+def _curves(file: Path, epochs: int) -> list[dict[str, float]]:
+    columns = ["epoch", "tr-ce", "tr-ac", "va-ce", "va-ac"]
+    rows: list[dict[str, float]] = []
+    for line, cells in read_numbers(file, columns, optional=["te-ce", "te-ac"]):
+        if cells["epoch"] != len(rows) + 1:
+            raise UserError(
+                f"{file}, line {line}: `epoch` is {cells['epoch']:g}, not {len(rows) + 1}; "
+                "sort the rows by epoch, one for each"
+            )
+        rows.append({"epoch": len(rows) + 1})
+        for theirs, ours in SPLITS.items():
+            if f"{theirs}-ce" in cells and f"{theirs}-ac" in cells:
+                rows[-1][f"{ours}_loss"] = cells[f"{theirs}-ce"]
+                rows[-1][f"{ours}_acc"] = _fraction(file, line, cells[f"{theirs}-ac"])
+        if not math.isfinite(rows[-1]["train_loss"]):
+            return rows  # it diverged, where a run of ours would have ended
+    if len(rows) > epochs:
+        raise UserError(f"{file} has {len(rows)} epochs, but its name says {epochs}; correct one")
+    if len(rows) < epochs:  # their code stops at the first loss that is not finite, and logs none
+        rows.append(dict.fromkeys(rows[-1], math.nan) | {"epoch": len(rows) + 1})
+    return rows
+
+
+def _fraction(file: Path, line: int, percent: float) -> float:
+    if not 0 <= percent <= 100:
+        raise UserError(f"{file}, line {line}: an accuracy is {percent:g}; write it in percent")
+    return percent / 100
+
+
+def _landscape(file: Path, name: Name) -> Imported:
+    size = name.pairs.get("nsteps", "")
+    if not (size.isdigit() and 2 <= int(size) <= FINEST and {"aub", "pseed"} <= set(name.pairs)):
+        raise UserError(f"{file}: its name needs aub, pseed, and nsteps from 2 to {FINEST}")
+    plane = {"extent": name.pairs["aub"], "direction_seed": name.pairs["pseed"], "level": 3}
+    config, rows = LandscapeConfig.parse(plane | {"parent": name.config}, str(file)), []
+    for line, cells in read_numbers(file, ["idx", "loss", "acc"]):
+        if not (cells["idx"].is_integer() and 1 <= cells["idx"] <= int(size) ** 2):
+            raise UserError(f"{file}, line {line}: `idx` lies outside a grid of {size}; correct it")
+        column, row = divmod(int(cells["idx"]) - 1, int(size))
+        accuracy = _fraction(file, line, cells["acc"])
+        rows.append({"column": column, "row": row, "loss": cells["loss"], "acc": accuracy})
+    return Imported(config, rows, facts={"size": int(size)}, unlike_ours=name.unlike_ours)
+
+
+def _weights(file: Path, name: Name) -> dict[str, Any]:
+    import torch
+
+    if name.has_class_token:
+        raise SkippedError(f"{file}: `nocls:False` is a model with a class token, which ours lacks")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise anything
+        if isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(file):
+            raise SkippedError(
+                f"{file} pickles classes, and loading those would run code; import the _best.pt "
+                "beside it, or save the model's `state_dict()` alone"
+            ) from None
+        raise UserError(f"{file} is truncated or not a checkpoint; get a complete copy") from None
+    try:
+        parts = [content, *content.values()]  # a _last.pt holds the model among other things
+        theirs = next(
+            part for part in parts if isinstance(part, dict) and "embedding.weight" in part
+        )
+        weights = our_names(theirs)
+        length, table = weights.pop("pos_encoder.pe").shape[1], weights["embedding"]
+        if name.config.task == "listops":
+            weights["embedding"] = table[_their_listops_ids(file, name, length)]
+        elif len(table) == name.config.vocab_size:  # ours has a row for padding too
+            weights["embedding"] = torch.cat([table, torch.zeros_like(table[:1])])
+        return dict(name.config.restore(weights).state_dict())
+    except (AttributeError, LookupError, RuntimeError, StopIteration, TypeError):
+        raise UserError(f"{file} does not hold the model that its name describes") from None
+
+
+def _their_listops_ids(file: Path, name: Name, length: int) -> list[int]:
+    """Their id for each of ours. They number by falling frequency, and do not save the order."""
+    places = (
+        home / below / name.data for home in file.resolve().parents[:3] for below in ("", "data")
+    )
+    folder = next((f for f in (*places, data_folder() / name.data) if f.is_dir()), None)
+    if folder is None:
+        raise UserError(
+            f"{file}: the order of its tokens follows from its data; put the folder {name.data}, "
+            f"with {FILES['train']} and {FILES['valid']}, beside the file or under --data-dir"
+        )
+    trees = [
+        t for s in ("train", "valid") for t in listops.read_file(find_file(folder, FILES[s]))[0]
+    ]
+    counts = Counter(listops.SYMBOLS[token] for tree in trees for token in tree)
+    extra = [f"[GTK{number + 1}]" for number in range(name.config.global_tokens)]
+    counts["[PAD]"] = len(trees) * (length - len(extra)) - counts.total()
+    counts.update(dict.fromkeys(extra, len(trees)))
+    order = sorted(counts, key=lambda word: (-counts[word], word))
+    return [order.index(word) for word in (*listops.SYMBOLS, "[PAD]", *extra)]

@@ -1,0 +1,87 @@
+"""Merging another machine's runs into this store.
+
+Only runs that no longer change are copied, and into a folder beside the store. Each then moves
+in whole, so a connection that drops leaves the store as it was.
+"""
+
+import re
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from papercore.data.files import require_writable
+from papercore.errors import UserError, counted, say
+from papercore.registry import stored_config
+from papercore.remote.host import Host
+from papercore.store.config import digest
+from papercore.store.folder import RunFolder
+from papercore.store.integrity import damage, require_intact
+from papercore.store.lease import Lease, LeaseLostError
+from papercore.store.store import Store
+
+NOT_RESULTS = ("/runs", "/cache", "/remote", "/slurm", "/wandb", "/hosts", "/imported")
+
+
+def pull(host: Host, store: Store, weights: bool = True) -> str:
+    """Returns what to tell the user."""
+    listed = re.findall(r"^(finished|paused) (\w[\w.+-]*)$", host.call("list", capture=True), re.M)
+    wanted = [name for state, name in listed if _is_wanted(store.path / name, state, weights)]
+    staging = store.cache / f"pull-{digest([host.name, host.folder])[:8]}"
+    results = store.outputs / "hosts" / host.name
+    for folder in (store.path, staging, results):
+        require_writable(folder)
+    merged = 0
+    with FileLock(staging.with_suffix(".lock")):
+        if wanted:
+            skipped = [".*", "lease.json", *["checkpoints"] * (not weights)]
+            options = ["--files-from=-", "--partial", *(f"--exclude={name}" for name in skipped)]
+            options += ["--delete", "--delete-excluded"]  # what a broken pull left, and is gone
+            host.rsync([*options, f"{host.name}:outputs/runs/", "./"], staging, "\n".join(wanted))
+            for name in wanted:
+                try:
+                    merged += _merge(RunFolder(staging / name), RunFolder(store.path / name))
+                except UserError:
+                    say(f"Skipped {host.folder}/outputs/runs/{name}, which is damaged there.")
+        shutil.rmtree(staging)
+    host.rsync(
+        [*(f"--exclude={name}" for name in NOT_RESULTS), f"{host.name}:outputs/", "./"], results
+    )
+    return (
+        f"Pulled {counted(merged, 'run')} into {store.path}, and that machine's own figures into "
+        f"{results}.\nTo draw from all runs, repeat its `papercore run` here with --no-train."
+    )
+
+
+def _is_wanted(path: Path, state: str, weights: bool) -> bool:
+    if not RunFolder(path).is_finished() or damage(RunFolder(path), stored_config):
+        return weights or state == "finished"  # a paused run is nothing without its state
+    return weights and state == "finished" and not (path / "checkpoints").is_dir()
+
+
+def _merge(theirs: RunFolder, ours: RunFolder) -> bool:
+    """A result here is never replaced, nor is a run that is further on or being trained."""
+    theirs.record()
+    require_intact(theirs, stored_config)
+    if not ours.path.exists():
+        theirs.path.rename(ours.path)
+        return True
+    try:
+        with Lease(ours.path):
+            if ours.is_finished() and not damage(ours, stored_config):
+                # Weights belong only with the numbers that they gave.
+                weights = theirs.path / "checkpoints"
+                same = weights.is_dir() and ours.metrics() == theirs.metrics()
+                if weights.is_dir() and not same:
+                    say(f"{ours.path.name} has other numbers here, so it gets no weights.")
+                return bool(same and weights.rename(ours.path / "checkpoints"))
+            if not theirs.is_finished() and (
+                ours.is_finished() or len(theirs.metrics()) <= len(ours.metrics())
+            ):
+                return False
+            shutil.rmtree(ours.path / "checkpoints", ignore_errors=True)
+            for file in sorted(theirs.path.iterdir(), key=lambda f: f.name == "outcome.json"):
+                file.replace(ours.path / file.name)
+            return True
+    except LeaseLostError:
+        return False

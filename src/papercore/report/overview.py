@@ -1,0 +1,145 @@
+"""One figure of all findings: a row for each claim, with its seeds, interval and margin."""
+
+import itertools
+import math
+import string
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from papercore.analysis import findings, style
+from papercore.analysis.plots import Plot
+from papercore.errors import counted
+from papercore.report.results import effects_of, interval_of
+
+Claim = Mapping[str, Any]
+COLOURS = {
+    findings.HOLDS: style.GREEN,
+    findings.IN_DIRECTION: style.BLUE,
+    findings.UNCLEAR: "#B07800",
+    findings.DOES_NOT_HOLD: style.VERMILION,
+    findings.NOT_TESTED: "#888888",
+}
+ROW_INCHES = 0.21
+FARTHEST_RATIO = 100  # a larger one would squeeze the others, so an arrow stands for it
+
+
+@style.theme()
+def figure(claims: Sequence[Claim]) -> Plot:
+    """Ratios share a logarithmic axis, and the other effects a linear one below it."""
+    kinds = ([c for c in claims if (c["no_effect"] == 1) == ratio] for ratio in (True, False))
+    groups = [group for group in kinds if group]
+    height = ROW_INCHES * len(claims) + 0.55 * len(groups) + 0.5
+    drawn = Figure(figsize=(8.4, height), layout="constrained")
+    panels = drawn.subplots(len(groups), squeeze=False, height_ratios=[len(g) for g in groups])
+    doubts = dict.fromkeys(doubt for claim in claims for doubt in _doubts(claim))
+    letters = dict(zip(doubts, itertools.cycle(string.ascii_lowercase), strict=False))
+    for axes, group in zip(panels[:, 0], groups, strict=True):
+        _panel(axes, group)
+        _label_rows(axes, group, letters)
+    key = {
+        "a seed": Line2D([], [], color="black", alpha=0.45, marker="o", ms=3, ls=""),
+        "estimate and 95% interval": Line2D([], [], color="black", marker="D", ms=4),
+        "margin": Line2D([], [], color="black", marker="|", ms=10, ls=""),
+        "where the claim holds": Line2D([], [], color=style.GREEN, alpha=0.13, lw=9),
+        "no effect": Line2D([], [], color=style.GREY, ls=":"),
+    }
+    drawn.legend(key.values(), key, loc="outside upper center", ncols=5, handlelength=1.6)
+    notes = (f"{letter}: {doubt}" for doubt, letter in letters.items())
+    marks = " · ".join(["bold is each claim's main case, and * our own question", *notes])
+    return Plot(drawn, numbers(claims), marks)
+
+
+def numbers(claims: Sequence[Claim]) -> pd.DataFrame:
+    fields = ("id", "finding", "estimate", "holds_if", "margin", "no_effect", "provisional")
+    return pd.DataFrame(
+        {field: claim[field] for field in fields}
+        | dict(zip(("low", "high"), claim["interval"] or (None, None), strict=True))
+        | {"by_seed": " ".join(f"{effect.point:.6g}" for effect in effects_of(claim))}
+        for claim in claims
+    )
+
+
+def _panel(axes: Axes, claims: Sequence[Claim]) -> None:
+    is_ratio = claims[0]["no_effect"] == 1
+    points = [[effect.point for effect in effects_of(claim)] for claim in claims]
+    every = np.array(
+        [
+            claims[0]["no_effect"],
+            *(c["margin"] for c in claims),
+            *(x for of_claim in points for x in of_claim),
+        ]
+    )
+    every = every[np.isfinite(every) & ((every > 0) | (not is_ratio))]
+    every = every.clip(1 / FARTHEST_RATIO, FARTHEST_RATIO) if is_ratio else every
+    pad = 0.3 * np.ptp(every) + 0.05
+    ends = (
+        (every.min() / 2, every.max() * 2.5) if is_ratio else (every.min() - pad, every.max() + pad)
+    )
+    for row, (claim, seeds) in enumerate(zip(claims, points, strict=True)):
+        colour, margin = COLOURS[claim["finding"]], claim["margin"]
+        holds = (margin, ends[1]) if claim["holds_if"] == "at least" else (ends[0], margin)
+        axes.fill_between(holds, row - 0.4, row + 0.4, color=style.GREEN, alpha=0.13, lw=0)
+        axes.vlines(margin, row - 0.4, row + 0.4, color="black", lw=1)
+        dots = np.clip(seeds, *ends)
+        axes.plot(dots, [row - 0.22] * len(dots), "o", color="black", alpha=0.45, ms=2.5, mew=0)
+        if claim["interval"]:
+            low, high = interval_of(claim)
+            axes.plot(np.clip([low, high], *ends), [row + 0.1] * 2, color=colour, lw=1.6)
+            for beyond, end, arrow in (
+                (low < ends[0], ends[0], "<"),
+                (high > ends[1], ends[1], ">"),
+            ):
+                axes.plot(
+                    end if beyond else math.nan, row + 0.1, arrow, color=colour, clip_on=False
+                )
+        if claim["estimate"] is not None:
+            axes.plot(claim["estimate"], row + 0.1, "D", color=colour, ms=3.5)
+            if claim["estimate"] > ends[1]:
+                axes.text(
+                    ends[1], row, f"{claim['estimate']:.2g}   ", ha="right", va="center", size=7
+                )
+    axes.axvline(claims[0]["no_effect"], color=style.GREY, ls=":", lw=1)
+    axes.set(xscale="log" if is_ratio else "linear", xlim=ends, ylim=(len(claims) - 0.5, -0.5))
+    axes.set_xlabel("Effect, as a ratio" if is_ratio else "Effect, as a difference or a share")
+    axes.grid(False)
+    style.value_ticks(axes.xaxis)
+
+
+def _doubts(claim: Claim) -> list[str]:
+    flags = {"provisional": "provisional", "capped": "capped: some dots are only bounds"}
+    caveats = [*filter(None, claim.get("caveat", "").split("; "))]
+    if claim["finding"] == findings.UNCLEAR and not claim["interval"]:
+        caveats.append("a seed's effect is unknown, so there is no interval")
+    return [*(words for flag, words in flags.items() if claim.get(flag)), *caveats]
+
+
+def _name(claim: Claim) -> str:
+    """A bare id that is not the headline names its data, or it would read as the whole claim."""
+    name: str = claim["id"].replace("-", " ").replace("_", " ").replace("/", ": ")
+    if "/" not in claim["id"] and not claim["headline"] and claim.get("case"):
+        last_title = claim["case"].rpartition(" and ")[2]
+        name += f": {last_title.partition(',')[0].lower()}"
+    return name + " *" * bool(claim.get("ours"))
+
+
+def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str]) -> None:
+    axes.set_yticks(range(len(claims)), list(map(_name, claims)), parse_math=False)
+    marks = ["".join(letters[doubt] for doubt in _doubts(claim)) for claim in claims]
+    words = [f"{c['finding']}, {counted(len(c['seeds']), 'seed')}" for c in claims]
+    words = [f"{word} ({mark})" if mark else word for word, mark in zip(words, marks, strict=True)]
+    right = axes.secondary_yaxis("right")
+    right.set_yticks(range(len(claims)), words)
+    right.spines[:].set_visible(False)
+    for side in (axes, right):
+        side.tick_params(axis="y", length=0)
+    for claim, name, word in zip(
+        claims, axes.get_yticklabels(), right.get_yticklabels(), strict=True
+    ):
+        name.set_fontweight("bold" if claim["headline"] else "normal")
+        word.set_color(COLOURS[claim["finding"]])

@@ -1,0 +1,291 @@
+"""A results folder: claims.json, and what each notebook noted in about/<notebook>.json."""
+
+import contextlib
+import csv
+import json
+import math
+import re
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from papercore.analysis.findings import Rule
+from papercore.analysis.statistics import Bounds, span
+from papercore.data.files import read_json, write_json, write_text
+from papercore.errors import UserError, say
+from papercore.report.numbers import as_latex
+
+SHIPPED = "laptop"  # the profile whose results are in the repository
+SECTIONS = ("parameters", "data", "code", "hardware", "changed", "figures", "claims")
+ADDED_SECTIONS = ("files", "absent", "undrawn")  # which the first release's notes lack
+Note = dict[str, Any]
+ORIGIN = ("data", "code", "hardware")
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+
+    def begin(
+        self, notebook: str, whole: bool, ids: Container[str] = (), **sections: Mapping[str, Any]
+    ) -> None:
+        """Note where a notebook's runs come from, and drop what no longer follows from that.
+        Where the whole notebook is run, only `ids` stay, until they are made again."""
+        with self._lock():
+            old = self._note(notebook)
+            note = _carried_over(old, sections, ids if whole else None)
+            if _follows(old, sections):  # only `papercore run` lists these anew
+                note["absent"] = old["absent"]
+            self._write(notebook, note, self._claims_beside(old, note), self)
+            self._remove_stale(notebook, old, note, sections)
+
+    def note(self, notebook: str, **sections: Mapping[str, Any]) -> None:
+        """Add to what is known of a notebook. `--figure` makes only a part at a time."""
+        with self._lock():
+            old = self._note(notebook)
+            write_json(self._about(notebook), note := _extended(old, sections))
+            self._remove(_files_of(old) - _files_of(note))
+
+    def record(self, claims: Iterable[dict[str, Any]]) -> None:
+        """Add or replace entries of claims.json, and write their macros."""
+        with self._lock():
+            self._write_claims([*self._entries(), *claims])
+
+    def adopt(self, draft: "Results", whole: bool) -> None:
+        """Take over what an execution wrote to a folder of its own. All that needs room on the
+        disk is written there first, so the old results stay whole until the new ones exist."""
+        with self._lock():
+            stale = []
+            for name, new in draft.notebooks().items():
+                old = self._note(name)
+                note = _extended(_carried_over(old, new, () if whole else None), _made(new))
+                self._write(name, note, [*self._claims_beside(old, note), *draft._entries()], draft)
+                stale.append((name, old, note, new))
+                if not whole and _follows(old, new) and _is_whole(self.executed(name)):
+                    for file in draft.folder.glob("notebooks/*"):  # it has all the figures
+                        file.unlink()
+            for file in sorted(f for f in draft.folder.rglob("[!.]*") if f.is_file()):
+                target = self.folder / file.relative_to(draft.folder)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if not (target.is_file() and target.read_bytes() == file.read_bytes()):
+                    file.replace(target)
+            for each in stale:
+                self._remove_stale(*each, executed=False)
+
+    def executed(self, notebook: str) -> Path:
+        return self.folder / "notebooks" / f"{notebook}.ipynb"
+
+    def _about(self, notebook: str) -> Path:
+        return self.folder / "about" / f"{notebook}.json"
+
+    def _note(self, notebook: str) -> Note:
+        """For writing: a damaged one is made anew."""
+        with contextlib.suppress(OSError, UserError):
+            return _checked(self._about(notebook))
+        return _extended({}, {})
+
+    def _entries(self) -> list[dict[str, Any]]:
+        """Likewise."""
+        with contextlib.suppress(OSError, UserError, TypeError, LookupError):
+            return [entry for entry in read_json(self.folder / "claims.json") if entry["id"]]
+        return []
+
+    def _claims_beside(self, old: Note, note: Note) -> list[dict[str, Any]]:
+        dropped = set(old["claims"]) - set(note["claims"])
+        return [entry for entry in self._entries() if entry["id"] not in dropped]
+
+    def _write(self, name: str, note: Note, claims: list[dict[str, Any]], to: "Results") -> None:
+        write_json(to._about(name), note)
+        if claims or (self.folder / "claims.json").exists():
+            to._write_claims(claims)
+
+    def _write_claims(self, claims: Iterable[dict[str, Any]]) -> None:
+        entries = list({entry["id"]: entry for entry in claims}.values())
+        write_json(self.folder / "claims.json", entries)
+        write_text(self.folder / "numbers.tex", as_latex(entries))
+
+    def _remove_stale(
+        self, notebook: str, old: Note, note: Note, new: Note, executed: bool = True
+    ) -> None:
+        """A file that still follows from the parameters stays, even if it is no longer listed."""
+        if _follows(old, new):
+            old = old | {
+                "figures": {k: v for k, v in old["figures"].items() if k in note["undrawn"]}
+            }
+            old |= {"claims": {}, "files": {}}
+        elif executed and old["parameters"]:
+            self._remove({f"notebooks/{notebook}{kind}" for kind in (".ipynb", ".html")})
+        gone = {*old["figures"], *old["claims"]} - {*note["figures"], *note["claims"]}
+        if gone and not _follows(old, new):
+            say(f"{notebook} has other settings or files now; {len(gone)} old results are dropped.")
+        self._remove(_files_of(old) - _files_of(note))
+
+    def _remove(self, names: Iterable[str]) -> None:
+        for file in (self.folder / name for name in names):
+            if file.is_file() and file.resolve().is_relative_to(self.folder.resolve()):
+                file.unlink()
+
+    def _lock(self) -> FileLock:
+        """Notebooks that share a folder may finish together."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".claims.lock")
+
+    def notebooks(self) -> dict[str, Note]:
+        return {file.stem: _checked(file) for file in sorted(self.folder.glob("about/*.json"))}
+
+    def names_taken(self, besides: str) -> set[str]:
+        """The ids of the other notebooks' figures and claims."""
+        names = (file.stem for file in self.folder.glob("about/*.json") if file.stem != besides)
+        return {id for note in map(self._note, names) for id in note["figures"] | note["claims"]}
+
+    def run_ids(self) -> list[str]:
+        """Those of the runs behind its figures and claims."""
+        entries = (
+            e
+            for n in self.notebooks().values()
+            for s in ("figures", "claims")
+            for e in n[s].values()
+        )
+        files = [self.folder / entry["settings"] for entry in entries if "settings" in entry]
+        lines = (file.read_text(encoding="utf-8").splitlines() for file in files if file.exists())
+        return list(dict.fromkeys(row["run"] for table in lines for row in csv.DictReader(table)))
+
+    def claims(self) -> list[dict[str, Any]]:
+        """In the notebooks' order, each with its `notebook`, `margin` and `folder` where known."""
+        file = self.folder / "claims.json"
+        noted = {
+            id: about | {"notebook": name}
+            for name, note in self.notebooks().items()
+            for id, about in note["claims"].items()
+        }
+        try:
+            claims = {c["id"]: c for c in (read_json(file) if file.exists() else [])}
+            for claim in claims.values():
+                if claim["per_seed"]:
+                    span([median_of(claim), *effects_of(claim)])  # raises if a field is amiss
+            claims = {id: c if "finding" in c else _with_a_finding(c) for id, c in claims.items()}
+        except (LookupError, TypeError, ValueError):
+            raise UserError(f"{file} is not a list of claims: run the notebooks again") from None
+        ids = [id for id in dict.fromkeys([*noted, *claims]) if id in claims]
+        return [claims[id] | noted.get(id, {}) | {"folder": self.folder.name} for id in ids]
+
+
+def _checked(file: Path) -> Note:
+    note = read_json(file)
+    if not (isinstance(note, dict) and all(isinstance(note.get(s), dict) for s in SECTIONS)):
+        raise UserError(f"{file} is damaged: run that notebook again")
+    return _extended(note, {})
+
+
+def _extended(note: Note, more: Mapping[str, Mapping[str, Any]]) -> Note:
+    """A figure is either drawn or absent."""
+    note = {s: note.get(s, {}) | dict(more.get(s, {})) for s in (*SECTIONS, *ADDED_SECTIONS)}
+    note["figures"] = {k: v for k, v in note["figures"].items() if k not in more.get("undrawn", ())}
+    note["absent"] = {k: v for k, v in note["absent"].items() if k not in note["figures"]}
+    note["undrawn"] = {k: v for k, v in note["undrawn"].items() if k not in note["figures"]}
+    return note
+
+
+def _made(note: Note) -> Note:
+    return {section: note[section] for section in ("figures", "claims", *ADDED_SECTIONS)}
+
+
+def _follows(old: Note, new: Mapping[str, Any]) -> bool:
+    """Whether earlier results still follow from these parameters, data and code."""
+    now = json.loads(json.dumps(new.get("parameters", {})))
+    same = all(old["parameters"].get(key, value) == value for key, value in now.items())
+    return any(old.values()) and same and not _files_changed(old, new)
+
+
+def _carried_over(old: Note, new: Mapping[str, Any], ids: Container[str] | None) -> Note:
+    """A note with the origin of `new`, and those of the old results that still follow from it:
+    the ones among `ids`, or all."""
+    note = _extended({}, {s: v for s, v in new.items() if s not in ("figures", "claims", "files")})
+    if _follows(old, new):
+        for section in ("figures", "claims", "files"):
+            note[section] = {k: v for k, v in old[section].items() if ids is None or k in ids}
+        for name in ORIGIN if ids is None else ():
+            both = old[name] | note[name]
+            note[name] = {key: sorted({*old[name].get(key, []), *v}) for key, v in both.items()}
+        if ids is None:
+            note["absent"], note["undrawn"] = old["absent"], old["undrawn"] | note["undrawn"]
+    return _extended(note, {})
+
+
+def _files_of(note: Note) -> set[str]:
+    entries = [*note["figures"].values(), *note["claims"].values()]
+    kinds = (".png", ".pdf", ".csv", ".tex")
+    figures = {entry["file"] + kind for entry in entries if "file" in entry for kind in kinds}
+    return {*figures, *(e["settings"] for e in entries if "settings" in e), *note["files"]}
+
+
+def _is_whole(executed: Path) -> bool:
+    try:
+        return not read_json(executed)["metadata"]["papermill"]["parameters"].get("figures")
+    except (OSError, LookupError, UserError):
+        return False
+
+
+def _with_a_finding(claim: dict[str, Any]) -> dict[str, Any]:
+    """The first release stored only verdicts. Its margins below 1 were those of differences."""
+    found = re.fullmatch(r"(.*?),? is (at least|below) (\S+) (for|over) .*", claim["rule"])
+    if not found:
+        raise ValueError(claim["rule"])
+    rule = Rule(found[2], float(found[3]), no_effect=float(float(found[3]) >= 1))
+    fields = rule.assess([effect.point for effect in effects_of(claim)])
+    fields["reason"] = (
+        f"{fields['reason']} Stored by the first release, which had no gates.".strip()
+    )
+    return claim | fields | asdict(rule) | {"effect": found[1], "headline": "/" not in claim["id"]}
+
+
+def _files_changed(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    hashes = (
+        (name, key, v)
+        for name in ORIGIN
+        for key, v in now.get(name, {}).items()
+        if "sha256" in v[0]
+    )
+    return any(not set(v) <= set(before[name].get(key, v)) for name, key, v in hashes)
+
+
+def file_name(id: str) -> str:
+    """A figure's id may hold a user's path."""
+    return re.sub(r"[^\w-]", "-", id)
+
+
+def effects_of(claim: Mapping[str, Any]) -> list[Bounds]:
+    return [_bounds(effect) for effect in claim["per_seed"]]
+
+
+def median_of(claim: Mapping[str, Any]) -> Bounds:
+    return _bounds(claim["measured"])
+
+
+def interval_of(claim: Mapping[str, Any]) -> tuple[float, float]:
+    """JSON has no infinity, so an endless side is null."""
+    low, high = claim["interval"]
+    all_endless = low is None and all(effect.low == math.inf for effect in effects_of(claim))
+    lowest = math.inf if all_endless else -math.inf
+    return lowest if low is None else low, math.inf if high is None else high
+
+
+def spread_of(claim: Mapping[str, Any]) -> str:
+    """From the lowest seed to the highest."""
+    effects = sorted(effects_of(claim), key=lambda effect: (effect.low, effect.high))
+    if len(effects) < 2:
+        return "only one" * len(effects)
+    return (
+        str(span(effects))
+        if all(e.low == e.high for e in effects)
+        else ", ".join(map(str, effects))
+    )
+
+
+def _bounds(effect: Mapping[str, Any]) -> Bounds:
+    infinite = -math.inf if str(effect["text"]).startswith("-") else math.inf
+    low, high = (infinite if effect[end] is None else float(effect[end]) for end in ("low", "high"))
+    return Bounds(low, high, effect.get("counted"))

@@ -1,0 +1,64 @@
+"""Where a command's runs go: this machine, a Slurm cluster, or job scripts."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from papercore.scheduling import slurm
+from papercore.scheduling.mirror import Mirror
+from papercore.scheduling.queue import Failure, prepared, train_missing
+from papercore.scheduling.slurm_scripts import write_scripts
+from papercore.scheduling.slurm_settings import SlurmSettings
+from papercore.store.config import RunConfig
+from papercore.store.store import Store, with_parents
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    jobs: int | None = None
+    slurm: SlurmSettings | None = None
+    wait: bool = True
+    scripts: Path | None = None
+    wandb: bool = False
+    stack: int | None = None
+
+    @property
+    def sees_the_end(self) -> bool:
+        return self.wait and not self.scripts
+
+    def train(
+        self,
+        store: Store,
+        configs: Iterable[RunConfig],
+        device: str,
+        on_change: Callable[[set[str]], None] = lambda unfinished: None,
+    ) -> list[Failure]:
+        """Like `train_missing`, wherever the runs go."""
+        configs = with_parents(configs)
+        with contextlib.closing(Mirror(store, configs if self.wandb else [])) as mirror:
+
+            def changed(unfinished: set[str]) -> None:
+                mirror.update(unfinished)
+                on_change(unfinished)
+
+            if not self.slurm:
+                return train_missing(
+                    store,
+                    configs,
+                    device=device,
+                    jobs=self.jobs,
+                    stack=self.stack,
+                    on_change=changed,
+                )
+            if not self.scripts:
+                slurm.require_slurm()
+            missing = prepared(store, configs)  # here, since compute nodes often have no network
+            if missing and self.scripts:
+                write_scripts(
+                    self.scripts, store, missing, self.slurm, device, self.jobs, self.stack
+                )
+            elif missing:
+                slurm.submit(store, missing, self.slurm, device, self.jobs, self.stack)
+            changed({config.id for config in missing})
+            return slurm.wait(store, missing, changed) if missing and self.sees_the_end else []

@@ -1,0 +1,227 @@
+"""Training on a Slurm cluster, through submitit.
+
+A job runs the ordinary queue on a few runs. The store alone says what has succeeded, and `squeue`
+what is still to come, so nothing here needs Slurm's accounting or a process that stays alive.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from papercore.data.files import read_json, write_json
+from papercore.data.folders import data_folder
+from papercore.errors import UserError, counted, require_extra, say, stop_on_signal
+from papercore.scheduling.progress import Progress
+from papercore.scheduling.queue import Failure, train_missing
+from papercore.scheduling.slurm_settings import SlurmSettings, waves
+from papercore.scheduling.worker import GRACE_S
+from papercore.store.config import RunConfig
+from papercore.store.store import Store
+from papercore.training.exact import EXACT, is_exact
+
+USUAL_ARRAY_LIMIT = 1000
+# Not PartitionNodeLimit, which is also the reason while nodes are down for maintenance.
+HOPELESS = re.compile(r"Partition(TimeLimit|Config)|\w*Max\w*PerJob|Invalid|BadConstr")
+POLL_S = (1.0, 30.0)  # at first, and at the longest
+
+
+class StuckError(UserError):
+    """Jobs ask for what the cluster never grants."""
+
+
+def require_slurm() -> None:
+    if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+        raise UserError(
+            "--executor slurm: this machine has no `sbatch`; run the command on the cluster's "
+            "login node, or write job scripts with --scripts DIR"
+        )
+    require_extra("Slurm", "slurm", "submitit")
+    _active_jobs()
+
+
+def array_limit() -> int:
+    found = re.search(r"MaxArraySize\s*=\s*(\d+)", _ask("scontrol", "show", "config"))
+    return max(1, int(found[1])) if found else USUAL_ARRAY_LIMIT
+
+
+def logs_folder(store: Store) -> Path:
+    folder = store.outputs / "slurm"
+    if re.search(r"[%\\\n]", str(folder)):
+        raise UserError(f"`outputs`: Slurm would read {folder} as a pattern; use no % and no \\")
+    return folder
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a compute node runs."""
+
+    outputs: Path
+    data: Path
+    runs: Sequence[RunConfig]
+    device: str
+    jobs: int | None
+    stack: int | None
+    exact: bool = field(default_factory=is_exact)
+
+    def __call__(self) -> None:
+        os.environ["PAPERCORE_DATA"] = str(self.data)
+        os.environ[EXACT] = str(int(self.exact))
+        signal.signal(signal.SIGTERM, stop_on_signal)  # submitit would ignore `scancel`
+        if changed := [run.id for run in self.runs if run.model_copy().id != run.id]:
+            raise UserError(f"the code or data of {changed[0]} changed since it was submitted")
+        where: dict[str, Any] = {"device": self.device, "jobs": self.jobs, "stack": self.stack}
+        if failures := train_missing(Store(self.outputs), self.runs, **where):
+            raise UserError(f"{counted(len(failures), 'run')} failed")
+
+    def checkpoint(self) -> Any:
+        """Submitit calls this on a time-out or a pre-emption, and requeues what it returns."""
+        import psutil
+        from submitit.helpers import DelayedSubmission
+
+        workers = psutil.Process().children()
+        for worker in workers:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                worker.terminate()  # it saves, and exits
+        psutil.wait_procs(workers, 3 * GRACE_S)
+        return DelayedSubmission(self)
+
+
+def submit(
+    store: Store,
+    missing: Sequence[RunConfig],
+    settings: SlurmSettings,
+    device: str,
+    jobs: int | None,
+    stack: int | None,
+) -> None:
+    """Submit those that no job and no worker has. Measurements wait for their parents' jobs."""
+    folder, limit, count = logs_folder(store), array_limit(), 0
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        queued = _queued(folder)
+        new = [r for r in missing if r.id not in queued and store.folder(r).status() != "running"]
+        if new and (free := settings.max_jobs - len(set(queued.values()))) < 1:
+            raise UserError(
+                f"`max_jobs` is {settings.max_jobs}, and so many are queued; run this again when "
+                "some have ended, or raise it with --slurm max_jobs=N"
+            )
+        for wave, most in waves(new, free) if new else []:
+            for array in settings.arrays(wave, device, jobs, stack, limit, most):
+                runs = [run for pack in array for run in pack]
+                options = settings.options(runs, device, jobs)
+                parents = {queued.get(p.id, "") for run in runs for p in run.parents()} - {""}
+                if before := sorted({job.partition("_")[0] for job in parents}):
+                    options["dependency"] = ":".join(["afterany", *before])
+                work = [
+                    Job(store.outputs, data_folder(), pack, device, jobs, stack) for pack in array
+                ]
+                ids = _submit_array(folder, work, options, settings, device)
+                held = {r.id: id for id, pack in zip(ids, array, strict=True) for r in pack}
+                write_json(folder / f"{ids[0]}.runs.json", held)
+                queued |= held
+                count += len(ids)
+    earlier = f" {len(missing) - len(new):,} were already queued or running." * (new != missing)
+    say(f"Submitted {counted(len(new), 'run')} in {counted(count, 'job')}.{earlier} Logs: {folder}")
+
+
+def wait(
+    store: Store, missing: Sequence[RunConfig], on_change: Callable[[set[str]], None]
+) -> list[Failure]:
+    """Until each run has a result, or no job that could still give it one."""
+    folder, progress, pause = logs_folder(store), Progress(missing), POLL_S[0]
+    unfinished, failures = {run.id: run for run in missing}, []
+    with contextlib.closing(progress):
+        while unfinished:
+            time.sleep(pause)
+            pause = min(pause * 1.05, POLL_S[1])
+            try:
+                queued = _queued(folder)  # before the store, so that no job ends unseen
+            except StuckError:
+                raise
+            except UserError:
+                continue  # a busy controller; the jobs carry on
+            for id, run in list(unfinished.items()):
+                place = store.folder(run)
+                if not place.is_finished():
+                    if id in queued or (status := place.status()) == "running":
+                        continue
+                    ended = f"its job ended first (see {folder}); the same command carries on"
+                    failures.append(
+                        Failure(place, place.outcome()["reason"] if status == "failed" else ended)
+                    )
+                progress.finish(unfinished.pop(id), trained=place.is_finished())
+            on_change(set(unfinished))
+            progress.show()
+    return failures
+
+
+def _submit_array(
+    folder: Path, work: list[Job], options: dict[str, Any], settings: SlurmSettings, device: str
+) -> list[str]:
+    import submitit
+    from submitit.core.utils import FailedJobError
+
+    executor = submitit.SlurmExecutor(folder, max_num_timeout=settings.requeues)
+    executor.update_parameters(
+        time=options.pop("time"),
+        job_name=options.pop("job-name"),
+        wckey=options.pop("wckey", None),  # some clusters refuse submitit's own
+        ntasks_per_node=1,
+        array_parallelism=settings.parallel,
+        signal_delay_s=settings.warning_lead,
+        stderr_to_stdout=True,
+        srun_args=[f"--cpus-per-task={options['cpus-per-task']}"],
+        additional_parameters=options,
+    )
+    defaults = {name for name in os.environ if name.startswith(("SLURM_CONF", "SBATCH_"))}
+    site = {name: os.environ[name] for name in defaults - set(settings.overridden(device))}
+    try:
+        with submitit.helpers.clean_env():  # we may be inside a job ourselves
+            os.environ.update(site)
+            return [job.job_id for job in executor.submit_array(work)]
+    except FailedJobError as error:
+        cause = " ".join(str(error).split())
+        raise UserError(f"Slurm refused the job ({cause}); correct it with --slurm") from None
+
+
+def _queued(folder: Path) -> dict[str, str]:
+    """The job of each run that has one, pending or running."""
+    records = [read_json(file) for file in folder.glob("*.runs.json")]
+    active = _active_jobs()
+    queued = {run: job for record in records for run, job in record.items() if job in active}
+    if stuck := [job for job in queued.values() if HOPELESS.match(active[job])]:
+        arrays = " ".join(dict.fromkeys(job.partition("_")[0] for job in stuck))
+        raise StuckError(
+            f"Slurm will never start these jobs ({active[stuck[0]]}); cancel them with "
+            f"`scancel {arrays}`, and correct the request with --slurm"
+        )
+    return queued
+
+
+def _active_jobs() -> dict[str, str]:
+    """Each job's reason for waiting."""
+    listed = _ask("squeue", "--noheader", "--all", "--array", "-n", "papercore", "-o", "%i %r")
+    return {job: reason for job, _, reason in (line.partition(" ") for line in listed.splitlines())}
+
+
+def _ask(*command: str) -> str:
+    unfiltered = {k: v for k, v in os.environ.items() if not k.startswith("SQUEUE_")}
+    try:
+        return subprocess.run(
+            command, capture_output=True, text=True, check=True, timeout=120, env=unfiltered
+        ).stdout
+    except (OSError, subprocess.SubprocessError) as error:
+        cause = (getattr(error, "stderr", None) or str(error)).strip().splitlines()[-1]
+        raise UserError(
+            f"Slurm does not answer ({cause!s}); run the command on the cluster's login node"
+        ) from None

@@ -1,0 +1,150 @@
+"""A worker process: trains the runs that the queue sends it, one after another.
+
+It receives (configs, folders, device), which is one run or a stack. It answers with fractions
+done, and then with each run's (status, reason).
+If it cannot even read what it was sent, it answers with the reason alone.
+When the queue closes the connection or dies, or on SIGINT or SIGTERM, it saves and exits.
+
+With `--lanes` it receives further connections instead, and is such a worker on each of them.
+"""
+
+import contextlib
+import gc
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from typing import Any
+
+from papercore.scheduling.devices import keep_freed_memory
+
+GRACE_S = 10.0  # how long a stopping worker may take to reach a point where it can save
+REPORT_EVERY_S = 0.25
+OUT_OF_REACH = "define its class at the top level of a file, and name it as `study: file.py:Config`"
+BROKEN_GPU = 3  # an exit code
+
+
+class _Inbox:
+    """What `receive` brings, until its connection closes or the process is told to stop."""
+
+    def __init__(self, receive: Callable[[], Any], at_the_end: Callable[[], None]) -> None:
+        self._items: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._receive, self._at_the_end = receive, at_the_end
+        _inboxes.append(self)
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                self._items.put(self._receive())
+        self.close()
+        self._at_the_end()
+
+    def close(self) -> None:
+        self._items.put(None)
+
+    def __iter__(self) -> Any:
+        while not _stop.is_set() and (item := self._items.get()) is not None:
+            yield item
+
+
+_stop = threading.Event()
+_inboxes: list[_Inbox] = []
+
+
+def _request_stop(*_: object) -> None:
+    _stop.set()
+    for inbox in _inboxes:
+        inbox.close()
+
+
+def _stop_within_the_grace() -> None:
+    _request_stop()
+    time.sleep(GRACE_S)
+    os._exit(1)
+
+
+def main(connection: Connection, has_lanes: bool) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):  # the last is Slurm's warning
+        signal.signal(number, _request_stop)
+    import papercore.training.execute_stack  # noqa: F401  (slow, so after the handlers)
+
+    keep_freed_memory()
+    if not has_lanes:
+        _serve(connection, _stop_within_the_grace, in_a_lane=False)
+        return
+    gc.freeze()  # collections hold up every lane, and need not look at the libraries
+    lanes = []
+    for handle in _Inbox(lambda: recv_handle(connection), _stop_within_the_grace):
+        arguments = (_serve, Connection(handle), lambda: None, True)
+        lanes.append(threading.Thread(target=_or_exit, args=arguments))
+        lanes[-1].start()
+    for lane in lanes:
+        lane.join()
+
+
+def _serve(connection: Connection, on_close: Callable[[], None], in_a_lane: bool) -> None:
+    from papercore.training import streams
+    from papercore.training.execute import in_a_line
+    from papercore.training.execute_stack import execute_stack
+
+    last_report = 0.0
+
+    def send(message: object) -> None:
+        with contextlib.suppress(OSError):  # the queue is gone, which the inbox will notice
+            connection.send(message)
+
+    def report(fraction: float) -> None:
+        nonlocal last_report
+        if time.monotonic() - last_report >= REPORT_EVERY_S:
+            last_report = time.monotonic()
+            send(fraction)
+
+    for job in _Inbox(connection.recv_bytes, on_close):
+        last_report = 0.0
+        try:
+            configs, folders, device = pickle.loads(job)  # from our own queue
+        except Exception as error:
+            send(f"a worker cannot load its config ({in_a_line(error)}); {OUT_OF_REACH}")
+            continue
+        with streams.lane() if in_a_lane else contextlib.nullcontext():
+            results = execute_stack(configs, folders, device, _stop, report)
+            is_sound = device != "cuda" or _stop.is_set() or _tidy_the_gpu()
+            if in_a_lane and not is_sound:  # the errors of all lanes may be one other's fault
+                os._exit(BROKEN_GPU)
+        send(results)
+        if not is_sound:
+            return  # the queue starts another worker
+
+
+def _tidy_the_gpu() -> bool:
+    """Give memory back to the workers that share it. False if a fault has broken our context."""
+    import torch
+
+    try:
+        if torch.cuda.is_initialized():
+            gc.collect()  # a run's graphs hold their memory until then
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _or_exit(work: Callable[..., None], *arguments: Any) -> None:
+    try:
+        work(*arguments)
+    except BaseException:  # a user's `sys.exit(0)` too, which the queue would take for a pause
+        traceback.print_exc(file=sys.__stderr__)
+        os._exit(1)  # without waiting for any thread that their code has started
+
+
+if __name__ == "__main__":
+    _or_exit(main, Connection(int(sys.argv[1])), "--lanes" in sys.argv)

@@ -1,0 +1,335 @@
+"""What makes two runs the same."""
+
+import contextlib
+import hashlib
+import io
+import json
+import pkgutil
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pydantic import model_validator
+
+from papercore.data import cells
+from papercore.data.files import hash_files
+from papercore.data.folders import locate_own
+from papercore.data.own_code import OwnCode, is_own, short_name
+from papercore.data.settings import Settings
+from papercore.errors import UserError
+from papercore.store.cost import GPU_WORKER_BYTES, WORKER_BYTES
+
+if TYPE_CHECKING:
+    from torch import nn
+
+FORMAT_VERSION = 1
+BOOKKEEPING = ("format_version", "revision", "data_id", "code_id", "imported")  # in config.json
+OWN_RUNNER = "papercore.training.own_study:train"
+RESERVED_COLUMNS = ("run", "variant", "status", "diverged", "seconds", "step", "epoch", "parent")
+_checked: set[str] = set()
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+class RunConfig(Settings):
+    """A frozen, validated description of one run. Each kind of run has a subclass.
+
+    Fields that are `None` stay out of the hash. So give a new field the default `None`, with
+    the old behaviour, and stored runs keep their ids.
+
+    A study of your own is a subclass with your settings, beside a function `train(config, run)`.
+    """
+
+    revision: ClassVar[int] = 1  # raised when a fix changes this kind's numbers
+
+    # A config names the code that does its work, as "module:function", and imports none of it.
+    # So planning never waits for torch, and that code can import the config.
+    runner: ClassVar[str] = OWN_RUNNER  # (config, run): trains, in a worker
+    stack_runner: ClassVar[str]  # (configs, stack): the same for several, if they can share a model
+    preparer: ClassVar[str] = ""  # (config, cache): see `prepare`
+    checker: ClassVar[str] = ""  # (config): tries a user's own code, before any run starts
+    restorer: ClassVar[str] = ""  # (config, weights): see `restore`
+
+    paths: ClassVar[frozenset[str]] = frozenset()  # fields that say where, not what
+    unmatched: ClassVar[frozenset[str]] = frozenset()  # fields that imported files do not name
+    file_keys: ClassVar[tuple[str, ...]] = ()  # fields that may name a user's data file
+    code_keys: ClassVar[tuple[str, ...]] = ()  # fields that may name a user's code
+
+    writes: ClassVar[tuple[str, ...]] = ()  # its result files, besides the metrics
+
+    study: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_an_own_study(cls, given: Any) -> Any:
+        """By where its class is defined. Its files get full paths, since workers start anywhere."""
+        if cls.runner != OWN_RUNNER or not isinstance(given, Mapping):
+            return given
+        for name in set(cls.model_fields) & {*dir(RunConfig), *BOOKKEEPING, *RESERVED_COLUMNS}:
+            raise ValueError(f"`{name}` has a meaning in papercore; rename that setting")
+        defaults = {key: cls.model_fields[key].default for key in cls.file_keys}
+        files = defaults | {key: given[key] for key in cls.file_keys if key in given}
+        files = {k: str(locate_own(str(v))) for k, v in files.items() if isinstance(v, str | Path)}
+        study = given["study"] if is_own(given.get("study")) else cells.name_of(cls)
+        return {**given, **files, "study": study}
+
+    @classmethod
+    def without_none(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """In a user's own study, `None` is a value like any other."""
+        return dict(values) if cls.runner == OWN_RUNNER else super().without_none(values)
+
+    @property
+    def is_own_study(self) -> bool:
+        return self.runner == OWN_RUNNER
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())  # a setting may be a list
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A worker cannot import a user's class by its module's name."""
+        if self.is_own_study:
+            return _queued_config, (self.model_dump() | self.located(), self.record)
+        return super().__reduce_ex__(protocol)
+
+    def slug(self) -> str:
+        """A few words for the folder's name."""
+        return short_name(self.study).lower().removesuffix("config") or "own"
+
+    def data_name(self) -> str:
+        """The task or data set, with which every slug starts."""
+        return self.slug().partition("-")[0]
+
+    def title(self) -> str:
+        """The task or data set, as figures name it."""
+        return self.data_name()
+
+    def label(self) -> str:
+        """Its entry in a legend: the `variant` of a frame."""
+        return self.slug()
+
+    def sizes(self) -> dict[str, Any]:
+        """For the line under a figure: values by phrase, as in `{"depth {}": 5}`."""
+        return {}
+
+    def columns(self) -> dict[str, Any]:
+        """Its settings, as a frame has them."""
+        return self.model_dump()
+
+    def rows_due(self) -> list[dict[str, Any]]:
+        """The rows that it logs unless it diverges, with `None` for each measured value."""
+        return []
+
+    def row_count(self) -> int:
+        """The fewest lines of metrics that it has when it is done."""
+        return len(self.rows_due())
+
+    def frame_rows(self, rows: list[dict[str, Any]], facts: dict[str, Any]) -> list[dict[str, Any]]:
+        """The logged rows, with whatever follows from them that a frame should have."""
+        return rows
+
+    def data_id(self) -> str:
+        """The data's checksum, or the version of its generator. By default, of its `file_keys`."""
+        files = [Path(name) for key in self.file_keys if (name := getattr(self, key))]
+        return hash_files(*files) if files else "none"
+
+    def cost(self) -> float:
+        """Rough seconds on one core. The estimate of the time left uses only their ratios."""
+        return 1.0
+
+    def gpu_speed_up(self) -> float:
+        """Roughly, a GPU's over one core. It only sizes trials and Slurm's jobs."""
+        return 30
+
+    def memory_bytes(self) -> float:
+        """A generous guess at the worker's peak memory."""
+        return WORKER_BYTES
+
+    def gpu_bytes(self) -> float:
+        """Likewise, of a GPU's memory. Evaluation there takes larger batches."""
+        return self.memory_bytes() - WORKER_BYTES + 0.5e9
+
+    def host_bytes(self) -> float:
+        """Likewise, of main memory beside a GPU: its data and saved states, but no activations."""
+        return GPU_WORKER_BYTES + min(4e9, self.memory_bytes() - WORKER_BYTES)
+
+    def shortened(self, cost: float, cache: Path) -> tuple["RunConfig", float]:
+        """A run of this shape to time, of about `cost`; and how many of it make this one."""
+        return self.model_copy(update={"seed": 0}) if hasattr(self, "seed") else self, 1.0
+
+    def kept_weights(self) -> int:
+        """How many copies of the model its folder will hold, besides the state."""
+        return 1
+
+    def metrics_bytes(self) -> float:
+        return 50_000
+
+    def shares_a_process(self) -> bool:
+        """Whether it may take turns with other runs in a GPU's one process. A user's code may
+        not, since it can keep state in its globals, or draw from generators that all share."""
+        return False
+
+    def stack_key(self) -> str | None:
+        """The same for runs that can be trained as one model; `None` for one that runs alone."""
+        return None
+
+    def stack_bytes(self) -> float:
+        """A generous guess at the device memory that it takes as a member of a stack."""
+        return self.memory_bytes()
+
+    def continues_from(self) -> range:
+        """Epoch counts of shorter runs that this one can resume from."""
+        return range(0)
+
+    def parents(self) -> tuple["RunConfig", ...]:
+        """The runs that must finish before this one starts."""
+        return ()
+
+    def fetches(self) -> dict[str, Callable[[], object]]:
+        """By name, the downloads that it still needs. The queue trains others meanwhile."""
+        return {}
+
+    def standard_id(self) -> str:
+        """Its id on the published form of its data, which may differ a little from the user's."""
+        return self.id
+
+    def prepare(self, cache: Path) -> None:
+        """Fetch or check the data, before any run starts. Derived files may go in `cache`."""
+        self.check()
+        if self.preparer:
+            pkgutil.resolve_name(self.preparer)(self, cache)
+
+    def check(self) -> None:
+        """Try the user's code and arguments, once for runs that differ only in seed or rate."""
+        asked = self.own_code or any(getattr(self, k, None) for k in ("optimizer_args", "probes"))
+        if asked and self.checker and (key := self.id_with(seed=None, lr=None)) not in _checked:
+            with contextlib.redirect_stdout(io.StringIO()):  # the run will print it to its log
+                pkgutil.resolve_name(self.checker)(self)
+            _checked.add(key)
+
+    def restore(self, weights: dict[str, Any]) -> "nn.Module":
+        """The run's model, with the weights of one of its checkpoints."""
+        restorer = self.restorer or "papercore.training.own_study:restore" * self.is_own_study
+        if not restorer:
+            raise UserError(f"runs of `{self.study}` have no model")
+        model: nn.Module = pkgutil.resolve_name(restorer)(self, weights)
+        return model
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A checked copy with changes. Pydantic's own would keep the cached id."""
+        return self.parse({**self.model_dump(), **(update or {})})
+
+    @cached_property
+    def own_code(self) -> dict[str, OwnCode]:
+        """The fields that name something in a user's file. A list's are `probes_0` and so on."""
+        values: dict[str, Any] = {}
+        for key in (*self.code_keys, "study"):
+            value = getattr(self, key)
+            listed = isinstance(value, list)
+            values |= {f"{key}_{n}": v for n, v in enumerate(value)} if listed else {key: value}
+        return {key: code for key, value in values.items() if (code := OwnCode.named(value))}
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """The content of config.json."""
+        record = self.model_dump(mode="json", exclude_none=not self.is_own_study) | self.located()
+        record |= {"format_version": FORMAT_VERSION, "revision": self.revision}
+        code = {key: code.identity() for key, code in self.own_code.items()}
+        return record | {"data_id": self.data_id()} | ({"code_id": code} if code else {})
+
+    def located(self) -> dict[str, Any]:
+        """The full paths of a user's files. They are not hashed: the files' content is."""
+        places: dict[str, Any] = {}
+        for key in (*self.code_keys, "study"):
+            if is_own(value := getattr(self, key)):
+                places[key] = str(self.own_code[key])
+            elif isinstance(value, list) and any(map(is_own, value)):
+                places[key] = [str(OwnCode.named(name) or name) for name in value]
+        files = self.file_keys if self.is_own_study else ()
+        return places | {key: str(name) for key in files if (name := getattr(self, key))}
+
+    @cached_property
+    def id(self) -> str:
+        return self.id_with()
+
+    def id_with(self, **changes: Any) -> str:
+        """The id of a run that differs from this one in fields that nothing else depends on."""
+        hashed = {key: value for key, value in self.record.items() if key not in self._unhashed}
+        for key in (key for key in self.code_keys if isinstance(self.record.get(key), list)):
+            hashed[key] = [short_name(name) for name in self.record[key]]
+        return f"{self.slug()}-{digest(hashed | changes)[:12]}"
+
+    @cached_property
+    def _unhashed(self) -> set[str]:
+        """A measurement's parent is hashed all the same, as its `data_id`."""
+        return {*self.paths, *self.located(), "format_version", "parent"}
+
+    @cached_property
+    def imported_id(self) -> str:
+        """The same for all configs that an imported file could stand for."""
+        named = self.model_dump(exclude=set(self.paths | self.unmatched), exclude_none=True)
+        if isinstance(self, Measurement):
+            named["parent"] = self.parent.imported_id
+        return f"{named.get('kind', self.study)}-{digest(named)[:12]}"
+
+
+def own_study(name: str) -> type[RunConfig]:
+    """The class that `file.py:Config` names. This executes the file."""
+    code = OwnCode.named(name)
+    assert code
+    if not (isinstance(kind := code.load(), type) and issubclass(kind, RunConfig)):
+        raise code.fault(code.first_line(), f"`{code.name}` must be a papercore.RunConfig")
+    if kind.runner == OWN_RUNNER and not hasattr(kind, "train"):
+        OwnCode(code.file, "train").load()
+    return kind
+
+
+def _queued_config(values: dict[str, Any], record: dict[str, Any]) -> RunConfig:
+    """`record` is the one that it had when it was queued, which its file may no longer give."""
+    config = own_study(values["study"]).parse(values)
+    vars(config)["record"] = record
+    return config
+
+
+class Measurement(RunConfig):
+    """A run that measures another's checkpoint. It is cached and scheduled like any other."""
+
+    runner: ClassVar[str] = ""
+
+    kind: str
+    parent: RunConfig
+
+    def parents(self) -> tuple[RunConfig, ...]:
+        return (self.parent,)
+
+    def title(self) -> str:
+        return self.parent.title()
+
+    def label(self) -> str:
+        return self.parent.label()
+
+    def sizes(self) -> dict[str, Any]:
+        return self.parent.sizes()
+
+    def columns(self) -> dict[str, Any]:
+        return self.parent.columns() | self.model_dump(exclude={"parent"})
+
+    def data_id(self) -> str:
+        return self.parent.id
+
+    def located(self) -> dict[str, Any]:
+        return {"parent": self.parent.model_dump(exclude_none=True) | self.parent.located()}
+
+    def memory_bytes(self) -> float:
+        return self.parent.memory_bytes()
+
+    def shares_a_process(self) -> bool:
+        return self.parent.shares_a_process()
+
+    def fetches(self) -> dict[str, Callable[[], object]]:
+        return self.parent.fetches()
+
+    def prepare(self, cache: Path) -> None:
+        self.parent.prepare(cache)

@@ -1,0 +1,65 @@
+"""A copy of runs without their weights, kept with a profile's results as runs/.
+
+`papercore run` reads it only with `--no-train` or `--reuse-export`, or for the explorer alone, so a
+rerun really trains again.
+"""
+
+import gzip
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from papercore.data.files import write_bytes
+from papercore.store.config import Measurement, RunConfig
+from papercore.store.folder import RESULTS, RunFolder
+from papercore.store.integrity import damage
+from papercore.store.store import Store
+
+_PLAIN_BYTES = 4_096  # a block on most disks
+_BEFORE_AN_IDEA = re.compile(rb'(?<=")[^"]*/(?=\.ideas/)')  # where the project happened to lie
+
+
+def export(store: Store, configs: Iterable[RunConfig], results: Path) -> None:
+    """Long metrics are gzipped, and so are a measurement's: a grid has a line for each point.
+
+    A damaged run is passed over, and one from before there were checksums gets them.
+    """
+    for config in configs:
+        folder = store.folder(config)
+        copy = RunFolder(results / "runs" / folder.path.name)
+        if not folder.is_finished() or damage(folder, config):
+            continue
+        outcome, recorded = folder.outcome(), copy.outcome().get("checksums")
+        if recorded and not damage(copy, config) and copy.raw_metrics() == folder.raw_metrics():
+            continue
+        files = {name: folder.content(name) for name in (*RESULTS, "provenance.json")}
+        files["config.json"] = _BEFORE_AN_IDEA.sub(b"", files["config.json"] or b"")
+        if isinstance(config, Measurement) or len(files["metrics.jsonl"] or b"") > _PLAIN_BYTES:
+            files["metrics.jsonl.gz"] = gzip.compress(files["metrics.jsonl"] or b"", mtime=0)
+            files["metrics.jsonl"] = None
+        if folder != copy:  # it is unfinished until it is whole
+            (copy.path / "outcome.json").unlink(missing_ok=True)
+        for name, content in files.items():
+            if content is not None:
+                write_bytes(copy.path / name, content)
+        for name in (name for name, content in files.items() if content is None):
+            (copy.path / name).unlink(missing_ok=True)
+        copy.set_outcome(outcome["status"], outcome["reason"])
+
+
+class StoreWithExport(Store):
+    """What the store itself has not finished is looked for in the exports of `results`."""
+
+    def __init__(self, outputs: str | Path | None, results: Iterable[Path]) -> None:
+        super().__init__(outputs)
+        self.exports = [folder / "runs" for folder in results if (folder / "runs").is_dir()]
+        self.standing_in: dict[str, str] = {}  # by a run's id, that of the one to read for it
+        self.only_exported: set[str] = set()  # ids for which the store's own run is passed over
+
+    def folder(self, config: RunConfig) -> RunFolder:
+        id = self.standing_in.get(config.id, config.id)
+        own, *exported = (RunFolder(path / id) for path in (self.path, *self.exports))
+        places = exported if config.id in self.only_exported else [own, *exported]
+        finished = (folder for folder in places if folder.is_finished())
+        unreadable = (folder for folder in exported if (folder.path / "outcome.json").exists())
+        return next(finished, None) or next(unreadable, own)

@@ -1,0 +1,293 @@
+"""A run in progress. Saving, resuming, divergence and progress live here, for every study."""
+
+import contextlib
+import json
+import math
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from papercore.data.files import atomic, finite, write_json
+from papercore.errors import RunEndedError, UserError
+from papercore.store import provenance
+from papercore.store.config import RunConfig
+from papercore.store.folder import RunFolder
+from papercore.store.lease import Lease, LeaseLostError
+from papercore.store.store import Store
+from papercore.training import streams
+
+CHECKPOINT_EVERY_S = 15.0
+MAX_SHARE_SAVING = 0.05
+
+
+class DivergedError(RunEndedError):
+    """A loss stopped being finite. That is a result, not a failure."""
+
+
+class GoalReachedError(RunEndedError):
+    """The run has what it was for before its last step. It ends there, and is done."""
+
+
+class OutgrownError(RunEndedError):
+    """A fast way gave numbers that are not finite, perhaps through its own fault. The run goes
+    back to its last state, and the next way carries on."""
+
+
+class StoppedError(RunEndedError):
+    """The run was asked to stop, and has saved its state."""
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For building a model on the CPU, so that every device starts from the same weights."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+class Run:
+    """What a training loop is handed. A loop looks like this:
+
+        for step in run.steps(total, model=model, optimizer=optimizer):
+            ...
+            run.log(step=step + 1, train_loss=loss)
+
+    Resuming is exact if each step depends only on its number and on what `steps` was given.
+    """
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        device: torch.device,
+        lease: Lease,
+        stop: threading.Event,
+        on_progress: Callable[[float], None],
+    ) -> None:
+        self.folder, self.device = folder, device
+        self.store = Store(folder.path.parents[1])
+        self._lease, self.stop, self.on_progress = lease, stop, on_progress
+        self.shorter: Iterable[str] = ()  # the ids of runs that this one may carry on from
+        self.probe: Callable[[Collection[str]], dict[str, float]] = lambda logged: {}
+        self.loop_share = 1.0  # of its time; the rest is for `afterwards`
+        self._lines: list[str] = []
+        self._facts: dict[str, Any] = {}
+        self._started = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on the steps that count, over all attempts."""
+        return time.monotonic() - self._started
+
+    def steps(self, total: int, **parts: Any) -> Iterator[int]:
+        """The steps still to do. `parts` are restored first, and saved between steps.
+
+        A part is a dict of tensors and plain values, or has `state_dict` and `load_state_dict`.
+        """
+        return Stack([self]).steps(total, [parts])
+
+    def afterwards(self, jobs: Mapping[str, Callable[[], Any]]) -> dict[str, Any]:
+        """The results of long work that follows the loop, by name. Like steps, the jobs show
+        their progress and resume. Each returns tensors or plain values."""
+        results: dict[str, Any] = {}
+        with contextlib.suppress(UserError):  # none were saved, or they are damaged
+            results = self.folder.load("state-afterwards")
+        due = time.monotonic() + CHECKPOINT_EVERY_S
+        for number, (name, job) in enumerate(jobs.items()):
+            if name in results:
+                continue
+            self.on_progress(self.loop_share + (1 - self.loop_share) * number / len(jobs))
+            if self.stop.is_set() or time.monotonic() >= due:
+                self.keep("state-afterwards", results)
+                due = time.monotonic() + CHECKPOINT_EVERY_S
+                if self.stop.is_set():
+                    raise StoppedError
+            self.say(f"{name} ({number + 1} of {len(jobs)})")
+            results[name] = job()
+            streams.wait()
+        self.folder.checkpoint("state-afterwards").unlink(missing_ok=True)
+        return {name: results[name] for name in jobs}
+
+    def log(self, **metrics: Any) -> None:
+        """Add a line to the metrics and the log. A loss that is not finite ends the run."""
+        given = {name: value for name, value in metrics.items() if value is not None}
+        metrics = {k: v.item() if hasattr(v, "item") else v for k, v in given.items()}
+        lost = [k for k, v in metrics.items() if k.endswith("loss") and not math.isfinite(v)]
+        self.record(**metrics, **({} if lost else self.probe(metrics)))
+        self.say(self._lines[-1].rstrip())
+        if lost:
+            raise DivergedError(f"{lost[0]} became {metrics[lost[0]]}")
+
+    def record(self, **row: float | str) -> None:
+        """Add a line to metrics.jsonl, whatever its values."""
+        self.record_all([row])
+
+    def record_all(self, rows: Iterable[Mapping[str, float | str]]) -> None:
+        self._lease.confirm()
+        clock = {"seconds": round(self.seconds, 3)}
+        self._lines.append("".join(json.dumps(finite({**row, **clock})) + "\n" for row in rows))
+        with self.folder.metrics_file.open("a") as file:
+            file.write(self._lines[-1])
+
+    def note(self, **facts: Any) -> None:
+        """Add to what holds for the whole run, in facts.json."""
+        self._lease.confirm()
+        self._facts |= finite(facts)
+        write_json(self.folder.path / "facts.json", self._facts)
+
+    def weights_of(self, parent: RunConfig, checkpoint: str) -> Any:
+        """A parent's checkpoint. If the parent diverged before it, this run has diverged too."""
+        folder = self.store.folder(parent)
+        if folder.status() == "diverged" and not folder.checkpoint(checkpoint).exists():
+            raise DivergedError(f"{parent.id} diverged before its checkpoint `{checkpoint}`")
+        return folder.load(checkpoint)
+
+    def keep(self, name: str, content: Any) -> None:
+        """Store tensors and plain values as checkpoints/<name>.pt."""
+        self._lease.confirm()
+        with atomic(self.folder.checkpoint(name)) as file:
+            torch.save(content, file)
+
+    def flush(self) -> None:
+        """Put the metrics safely on disk."""
+        self._lease.confirm()
+        with atomic(self.folder.metrics_file) as file:
+            file.write("".join(self._lines).encode())
+
+    def describe(self, **facts: Any) -> None:
+        """Add to this attempt's provenance."""
+        provenance.add(self.folder.path, **facts)
+
+    def say(self, line: str) -> None:
+        with self.folder.log.open("a") as log:
+            print(line, file=log)
+
+    def save(self, step: int, parts: dict[str, Any]) -> None:
+        self._lease.confirm()
+        saved = {
+            name: part if isinstance(part, dict) else part.state_dict()
+            for name, part in parts.items()
+        }
+        with contextlib.suppress(FileNotFoundError):
+            self.folder.checkpoint("state").replace(self.folder.checkpoint("state-previous"))
+        # The metrics travel with the state, so a resumed run can neither repeat nor lose a line.
+        position = {"step": step, "seconds": self.seconds, "metrics": "".join(self._lines)}
+        self.keep("state", position | {"facts": self._facts, "parts": saved})
+
+    def starting_state(self, parts: dict[str, Any]) -> dict[str, Any]:
+        """A part may refuse a saved state, by its `can_load`. The run then starts afresh."""
+
+        def suits(state: Any) -> bool:
+            choosy = (name for name in state["parts"] if hasattr(parts.get(name), "can_load"))
+            return all(parts[name].can_load(state["parts"][name]) for name in choosy)
+
+        state = self._newest_state()
+        state = state if state and suits(state) else self._end_of_a_shorter_run(suits)
+        return dict(state or {"step": 0, "seconds": 0.0, "metrics": "", "parts": {}})
+
+    def resume(self, state: dict[str, Any], parts: dict[str, Any]) -> None:
+        for name, saved in state["parts"].items():
+            part = parts[name]
+            (part.update if isinstance(part, dict) else part.load_state_dict)(saved)
+        self._lines = [state["metrics"]]
+        if state.get("facts"):
+            self.note(**state["facts"] | self._facts)
+        self._started = time.monotonic() - state["seconds"]
+        self.flush()
+        self.say(f"starting at step {state['step']} on {self.device}")
+
+    def _end_of_a_shorter_run(self, suits: Callable[[Any], bool]) -> Any:
+        """Its last state. The weights that it kept on the way become this run's too."""
+        for other in (RunFolder(self.store.path / id) for id in self.shorter):
+            if other.outcome().get("status") == "done":
+                with contextlib.suppress(UserError):  # it was pulled or exported without weights
+                    if not suits(state := other.load("state")):
+                        continue
+                    for file in other.checkpoint("state").parent.glob("epoch-*.pt"):
+                        self.keep(file.stem, other.load(file.stem))
+                    self.say(f"carrying on from {other.path.name}")
+                    provenance.record_inheritance(self.folder.path, other.path)
+                    return state
+        return None
+
+    def _newest_state(self) -> Any:
+        for name in ("state", "state-previous"):
+            if self.folder.checkpoint(name).exists():
+                try:
+                    return self.folder.load(name)
+                except UserError:
+                    self.say(f"{name}.pt is damaged; going back to before it")
+                    self.folder.checkpoint(name).unlink()
+        return None
+
+
+class Stack:
+    """What a loop over several runs is handed. A single run is a stack of one.
+
+    A member counts only while it is `active`. One that resumes from a later step than the others
+    is carried along until they get there, and one that has ended is carried to the end.
+    """
+
+    def __init__(
+        self, runs: Sequence[Run], on_end: Callable[[int, Exception], None] | None = None
+    ) -> None:
+        """`on_end` hears of a member that ends early. Without it, the error is raised."""
+        self.runs, self._on_end = runs, on_end
+        self.device, self.store = runs[0].device, runs[0].store
+        self.active, self._unended = set(range(len(runs))), set(range(len(runs)))
+
+    def steps(self, total: int, parts: Sequence[dict[str, Any]]) -> Iterator[int]:
+        """`Run.steps`, with the parts of each member."""
+        states = {index: self.runs[index].starting_state(parts[index]) for index in self.active}
+        self.active = set()
+        due = time.monotonic() + CHECKPOINT_EVERY_S
+        for step in range(
+            min((state["step"] for state in states.values()), default=total), total + 1
+        ):
+            for index in [index for index, state in states.items() if state["step"] == step]:
+                self.active.add(index)
+                with self.member(index) as run:
+                    run.resume(states.pop(index), parts[index])
+            if step == total or not (self.active or states):
+                break
+            self.runs[0].on_progress(self.runs[0].loop_share * step / total)
+            if self.runs[0].stop.is_set():
+                self._save(step, parts)
+                raise StoppedError
+            if (now := time.monotonic()) >= due:
+                self._save(step, parts)
+                saving = time.monotonic() - now
+                due = now + max(CHECKPOINT_EVERY_S, saving / MAX_SHARE_SAVING)
+            yield step
+            streams.between_steps()
+        self._save(total, parts)
+        for index in self.active:
+            self.runs[index].folder.checkpoint("state-previous").unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def member(self, index: int) -> Iterator[Run]:
+        """For work on one member. If that ends early or is taken over, the others carry on."""
+        try:
+            yield self.runs[index]
+        except (DivergedError, GoalReachedError, LeaseLostError, OutgrownError) as error:
+            if not self._on_end:
+                raise
+            self.active.remove(index)
+            self._unended.remove(index)
+            self._on_end(index, error)
+
+    def say(self, line: str) -> None:
+        for index in self._unended:
+            self.runs[index].say(line)
+
+    def describe(self, **facts: Any) -> None:
+        for index in self._unended:
+            self.runs[index].describe(**facts)
+
+    def _save(self, step: int, parts: Sequence[dict[str, Any]]) -> None:
+        streams.wait()
+        for index in sorted(self.active):
+            with self.member(index) as run:
+                run.save(step, parts[index])

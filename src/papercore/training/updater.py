@@ -1,0 +1,177 @@
+"""A config's optimiser and schedule, built and stepped the same way in every study."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from papercore.data.own_code import OwnCode
+from papercore.errors import UserError
+from papercore.training import snapshots
+from papercore.training.draws import seed_draws
+from papercore.training.muon import MuonWithAdamW
+from papercore.training.stepper import Stepper
+
+OPTIMIZER_DRAWS = 2**31 + 1  # keeps them apart from those of any epoch
+Kinds = Mapping[str, Callable[..., torch.optim.Optimizer]]
+FROM_TORCH: Kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+
+
+class Updater(Stepper):
+    """A config's `Stepper`. A loop calls `begin` before an update, and `eval` before it evaluates.
+
+    `steps` is the number of updates in the run, and `settings`, such as `lr`, go to the optimiser,
+    under the config's `optimizer_args`. `kinds` adds the study's own optimisers.
+    """
+
+    def __init__(
+        self,
+        config: Any,
+        model: nn.Module,
+        loss: Callable[..., Any],
+        steps: int,
+        settings: dict[str, Any],
+        kinds: Kinds = FROM_TORCH,
+        graph: bool = True,
+        **options: Any,
+    ) -> None:
+        self._config, self._steps = config, steps
+        self._code: OwnCode | None = config.own_code.get("optimizer")
+        self._settings, self._kinds = settings | (config.optimizer_args or {}), kinds
+        self._warmup: int = config.ramp_steps
+        self._scheduled = bool(config.schedule or self._warmup)
+        self._done, self._training = 0, False
+        self._whole = bool(self._code) or config.optimizer == "muon"
+        foresees = config.schedule not in (None, "constant") or _is_factory(self._code)
+        self._length = steps if foresees else None  # if set, a shorter run takes other steps
+        super().__init__(model, loss, self._build(model), graph=graph and not self._code, **options)
+        self._rates = [settings["lr"] if rate is None else rate for rate in self._rates]
+
+    def begin(self, step: int, factor: float | None = None) -> None:
+        """Before update number `step`, from 0. `factor` is the study's own on the rate."""
+        self._done = step
+        self._switch(training=True)
+        if self._scheduled or factor is not None:  # otherwise an optimiser may set its own rates
+            self.scale_rates(self.factor(step, 1.0 if factor is None else factor))
+
+    def factor(self, step: int, of_study: float = 1.0) -> float:
+        """On the rate: the study's factor, times the warm-up's, times the schedule's."""
+        return of_study * min(1, (step + 1) / (self._warmup or 1)) * self._schedule(step)
+
+    def _step(self, *closure: Any) -> None:
+        if self._code:  # it may draw random numbers
+            seed_draws(self.device, self._config.seed, OPTIMIZER_DRAWS, self._done)
+        super()._step(*closure)
+
+    def eval(self) -> None:
+        """An optimiser that averages its weights puts the average in place."""
+        self._switch(training=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        if not self._whole:
+            return self.optimizer.state_dict() | ({"length": self._length} if self._length else {})
+        whole = snapshots.take(self.optimizer, self.model)
+        return {"whole": whole, "training": self._training, "length": self._length}
+
+    def can_load(self, saved: dict[str, Any]) -> bool:
+        if saved.get("length") != self._length:
+            return False
+        if "whole" not in saved:  # the first release saved `state_dict`, which may not be all
+            usual = vars(torch.optim.SGD([torch.zeros(1)]))
+            return not self._whole or set(vars(self.optimizer)) <= set(usual)
+        try:  # it may have gained an object that we cannot build again
+            model = copy.deepcopy(self.model)
+            snapshots.restore(self._build(model), saved["whole"], model, self._classes())
+        except snapshots.UnknownStateError:
+            return False
+        return True
+
+    def _classes(self) -> dict[str, type]:
+        """Those that a saved state may name: PyTorch's optimisers, and the user's file's."""
+        names = vars(torch.optim) | (vars(self._code.module()) if self._code else {})
+        return {kind.__name__: kind for kind in names.values() if isinstance(kind, type)}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        if "whole" in saved:
+            snapshots.restore(self.optimizer, saved["whole"], self.model, self._classes())
+            self._training = saved["training"]
+        else:
+            self.optimizer.load_state_dict(saved)
+
+    def _build(self, model: nn.Module) -> torch.optim.Optimizer:
+        settings, name = dict(self._settings), self._config.optimizer
+        if self._code:
+            return _build_own(self._code, model, self._steps, settings)
+        try:
+            if name == "muon":
+                return MuonWithAdamW(model, **settings)
+            if name in FROM_TORCH:
+                settings = {"fused": not next(model.parameters()).is_meta} | settings
+            return self._kinds[name](list(model.parameters()), **settings)
+        except (TypeError, ValueError, RuntimeError, LookupError) as error:
+            raise UserError(f"`optimizer_args` do not suit {name}: {error}; correct them") from None
+
+    def _twins(self) -> tuple[nn.Module, torch.optim.Optimizer]:
+        return (model := copy.deepcopy(self.model)), self._build(model)
+
+    def _groups(self) -> list[dict[str, Any]]:
+        """Only a schedule reaches the optimisers that this one holds."""
+        return super()._groups() if self._scheduled else self.optimizer.param_groups
+
+    def _schedule(self, step: int) -> float:
+        config, warm = self._config, self._warmup
+        if code := config.own_code.get("schedule"):
+            factor = code.call("step, steps", step, self._steps)
+            if not (hasattr(factor, "__float__") and 0 <= float(factor) < math.inf):
+                problem = f"the factor is {factor!r:.40}; return a number, 0 or more"
+                raise code.fault(code.returning_line(step, self._steps), problem)
+            return float(factor)
+        if config.schedule == "cosine" and step >= warm:
+            return (1 + math.cos(math.pi * (step - warm) / (self._steps - warm))) / 2
+        return 1.0
+
+    def _switch(self, training: bool) -> None:
+        if training != self._training:
+            self._training = training
+            getattr(self.optimizer, "train" if training else "eval", lambda: None)()
+
+
+def _is_factory(code: OwnCode | None) -> bool:
+    """A function of `(model, lr, steps)`. Any other is called like a class."""
+    made = code.load() if code else None
+    if not inspect.isfunction(made):
+        return False
+    given = inspect.signature(made).parameters
+    required = [name for name, each in given.items() if each.default is each.empty]
+    takes_three = len(required) == 3 and required[0] != "params" and required[2] != "momentum"
+    return list(given)[:1] == ["model"] or (takes_three and "*" not in str(given[required[2]]))
+
+
+def _build_own(
+    code: OwnCode, model: nn.Module, steps: int, settings: dict[str, Any]
+) -> torch.optim.Optimizer:
+    first: dict[str, Any] = {"params": list(model.parameters())}
+    if _is_factory(code):
+        first = {"model": model, "lr": settings.pop("lr"), "steps": steps}
+    spelt = {name.lower(): name for name in inspect.signature(code.load()).parameters}
+    settings = {  # keys are read in lower case
+        name if name in spelt.values() else spelt.get(name, name): v for name, v in settings.items()
+    }
+    takes = ", ".join([*first, *(f"{name}=..." for name in settings)])
+    try:
+        optimizer = code.call(takes, *first.values(), **settings)
+    except UserError:
+        raise
+    except Exception as error:  # in an imported class, so at no line of the user's
+        hint = (
+            "use `optimizer: muon`, which gives the rest to AdamW" if "Muon" in str(error) else ""
+        )
+        fix = hint or "wrap it in a function of (model, lr, steps)"
+        raise code.fault(code.first_line(), f"it refuses this model ({error}); {fix}") from None
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise code.fault(code.first_line(), f"`{code.name}` must be a torch.optim.Optimizer")
+    return optimizer
