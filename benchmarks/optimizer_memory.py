@@ -21,7 +21,7 @@ def peak(kind: str, batches: int) -> int:
     config = OptimizerConfig(dataset="pydoc", vocab_size=400, epochs=1, full_batch=True, **sizes)
     config = NoiseConfig(parent=config) if kind == "noise" else config
     with tempfile.TemporaryDirectory() as outputs:
-        assert execute(config, Store(outputs).folder(config)) == ("done", "")
+        assert execute([config], [Store(outputs).folder(config)]) == [("done", "")]
     return peak_bytes()
 
 

@@ -54,18 +54,23 @@ def small_translation(**changes):
     return TranslationConfig(corpus="generated", **model | sizes | steps | changes)
 
 
+def execute_one(config, folder, *arguments, **named):
+    return execute([config], [folder], *arguments, **named)[0]
+
+
 def stopped_and_resumed(store, config, at=0.5):
     """The run, in two attempts."""
     folder, stop = store.folder(config), threading.Event()
     assert (
-        execute(config, folder, "cpu", stop, lambda done: done >= at and stop.set())[0] == "paused"
+        execute_one(config, folder, "cpu", stop, lambda done: done >= at and stop.set())[0]
+        == "paused"
     )
     return trained(store, config)
 
 
 def trained(store, config, device="cpu"):
     folder = store.folder(config)
-    assert execute(config, folder, device) == ("done", ""), folder.log.read_text()
+    assert execute_one(config, folder, device) == ("done", ""), folder.log.read_text()
     return folder
 
 

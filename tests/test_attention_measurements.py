@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import tiny, trained
+from helpers import execute_one, tiny, trained
 
 import papercore
 from papercore import attention
@@ -10,7 +10,6 @@ from papercore.attention.data import load_examples
 from papercore.attention.fast.building import build_model
 from papercore.attention.fast.draws import Draws
 from papercore.registry import read_configs
-from papercore.training.execute import execute
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
@@ -98,10 +97,10 @@ def test_a_damaged_or_missing_checkpoint_is_named(store):
     config = LandscapeConfig(parent=tiny(), level=3)
     last = trained(store, config.parent).checkpoint("last")
     last.write_bytes(last.read_bytes()[:300])
-    status, reason = execute(config, store.folder(config))
+    status, reason = execute_one(config, store.folder(config))
     assert (status, reason.startswith(f"{last} is truncated")) == ("failed", True)
     last.unlink()
-    assert f"{last} is missing" in execute(config, store.folder(config))[1]
+    assert f"{last} is missing" in execute_one(config, store.folder(config))[1]
 
 
 def test_ids_are_pinned():

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from helpers import numbers, papercore, tiny, trained
+from helpers import execute_one, numbers, papercore, tiny, trained
 from toy import Toy
 
 from papercore import UserError
@@ -20,7 +20,6 @@ from papercore.scheduling.queue import train_missing
 from papercore.store.folder import DISK_FULL
 from papercore.store.store import Store
 from papercore.training import run
-from papercore.training.execute import execute
 
 KILLED = tiny(mask="topk", dropout=0.1, epochs=150)
 
@@ -33,7 +32,7 @@ def kill_fifty_times():
     folder, chance, kills = Store().folder(KILLED), random.Random(0), 0
     while kills < 50:
         if not (child := os.fork()):
-            os._exit(execute(KILLED, folder)[0] != "done")
+            os._exit(execute_one(KILLED, folder)[0] != "done")
         while not (folder.path / "lease.json").exists():
             time.sleep(0.001)
         time.sleep(chance.uniform(0, 0.12))
@@ -61,7 +60,7 @@ def paused(store, tmp_path, monkeypatch):
     monkeypatch.setattr(run, "CHECKPOINT_EVERY_S", 0.0)
     monkeypatch.setattr(run, "MAX_SHARE_SAVING", 1e9)
     folder = store.folder(tiny())
-    assert execute(tiny(), folder, on_progress=lambda share: 1 / (share < 0.8))[0] == "failed"
+    assert execute_one(tiny(), folder, on_progress=lambda share: 1 / (share < 0.8))[0] == "failed"
     return folder
 
 
@@ -92,7 +91,7 @@ def test_writes_that_fail_part_of_the_way(store, tmp_path, paused):
         resource.RLIMIT_FSIZE, (paused.checkpoint("state").stat().st_size - 2000, limits[1])
     )
     try:
-        outcomes = [execute(tiny(), paused) for _ in range(2)]
+        outcomes = [execute_one(tiny(), paused) for _ in range(2)]
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert outcomes == [("failed", DISK_FULL)] * 2

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import released_results, run_here, tiny, trained
+from helpers import execute_one, released_results, run_here, tiny, trained
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -18,7 +18,6 @@ from papercore.pipeline.notebooks import Notebook
 from papercore.report import overview
 from papercore.report.pages import write_index
 from papercore.report.results import Results
-from papercore.training.execute import execute
 
 RATIO, BELOW, DIFFERENCE = Rule("at least", 1.5, 1), Rule("below", 1.5, 1), Rule("at least", 0.1, 0)
 INF, NAN = math.inf, math.nan
@@ -188,7 +187,7 @@ def test_the_gate_of_the_fixed_masks(curves, changes, connects):
 def test_a_run_that_diverged_at_once_has_no_accuracy(curves, store):
     trained(store, tiny())
     wild = tiny(mask="topk", lr=1e30)
-    assert execute(wild, store.folder(wild))[0] == "diverged"
+    assert execute_one(wild, store.folder(wild))[0] == "diverged"
     frame = load_runs(store.outputs)
     plot, table = curves["compact"](frame, "valid_acc"), curves["summary"](frame)
     assert "while top-5 diverged." in plot.says

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import seaborn as sns
-from helpers import ROOT, run_here, small_digits, small_text, tiny, trained
+from helpers import ROOT, execute_one, run_here, small_digits, small_text, tiny, trained
 
 import papercore
 from papercore import UserError, analysis, attention, load_runs
@@ -17,7 +17,6 @@ from papercore.double_descent import TranslationConfig
 from papercore.optimizers import NoiseConfig
 from papercore.pipeline.notebooks import Notebook
 from papercore.scheduling.queue import say_which_diverged
-from papercore.training.execute import execute
 
 SHIPPED = ROOT / "outputs/laptop"
 PAIRS = {
@@ -80,7 +79,7 @@ def test_bad_filters(store, arguments, message):
 def test_a_diverged_run_is_the_worst_wherever_a_sound_one_has_a_value(store, make, wild, clock):
     trained(store, make())
     folder = store.folder(make(**wild))
-    assert execute(make(**wild), folder)[0] == "diverged"
+    assert execute_one(make(**wild), folder)[0] == "diverged"
     frame = load_runs(store.outputs).set_index(clock)
     sound, lost = frame[~frame["diverged"]], frame[frame["diverged"]]
     assert list(lost.index) == list(sound.index)
@@ -125,7 +124,7 @@ def test_few_seeds_are_drawn_and_many_get_their_quartiles():
 def test_many_diverged_runs_take_one_line(store, capsys):
     configs = [tiny(lr=1e30, seed=seed, epochs=1) for seed in range(3)]
     for config in configs:
-        execute(config, store.folder(config))
+        execute_one(config, store.folder(config))
     say_which_diverged(store, configs)
     (line,) = "".join(capsys.readouterr()).splitlines()
     assert line.startswith("3 runs diverged")

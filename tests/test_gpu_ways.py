@@ -7,7 +7,16 @@ import threading
 
 import pytest
 import torch
-from helpers import ROOT, numbers, papercore, small_digits, small_text, small_translation, tiny
+from helpers import (
+    ROOT,
+    execute_one,
+    numbers,
+    papercore,
+    small_digits,
+    small_text,
+    small_translation,
+    tiny,
+)
 from helpers import trained as trained_on
 from toy import Toy
 
@@ -23,7 +32,6 @@ from papercore.store.folder import NO_MEMORY
 from papercore.store.store import Store
 from papercore.training import run
 from papercore.training.execute import execute
-from papercore.training.execute_stack import execute_stack
 
 needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux")
 FUSED = {"d_model": 32, "d_mlp": 32, "n_layers": 1, "seq_len": 10, "activation": "gelu"}
@@ -53,7 +61,7 @@ def fusable(**changes):
 
 
 def stacked(store, configs, *arguments):
-    return [s for s, _ in execute_stack(configs, list(map(store.folder, configs)), *arguments)]
+    return [s for s, _ in execute(configs, list(map(store.folder, configs)), *arguments)]
 
 
 def ways(store, config):
@@ -93,7 +101,7 @@ def test_a_fused_stack_follows_the_cpu_through_a_stop_and_a_change_of_way(
     other = first.model_copy(update={"task": "cycle_navigation", "inv_temp": 3, "seed": 1})
     with monkeypatch.context() as patch:
         patch.setenv("PAPERCORE_EXACT", "1")
-        assert execute(other, store.folder(other), "cpu", *stopping_at(0.2))[0] == "paused"
+        assert execute_one(other, store.folder(other), "cpu", *stopping_at(0.2))[0] == "paused"
     assert stacked(store, [first, other], gpu, *stopping_at(0.7)) == ["paused"] * 2
     monkeypatch.setattr(choice, "fused", None)
     assert stacked(store, [other, first], gpu) == ["done"] * 2
@@ -142,7 +150,7 @@ def test_a_run_that_diverges_in_float32_is_recorded_so(gpu, store):
 def test_a_stack_that_does_not_fit_is_split_and_takes_no_slower_way(gpu, store, monkeypatch):
     monkeypatch.setattr(choice, "fused", lambda *_: torch.empty(2**60, device=gpu))
     configs = [fusable(seed=seed) for seed in (1, 2)]
-    assert execute_stack(configs, [*map(store.folder, configs)], gpu) == [("split", NO_MEMORY)] * 2
+    assert execute(configs, [*map(store.folder, configs)], gpu) == [("split", NO_MEMORY)] * 2
 
 
 @pytest.mark.parametrize(
@@ -161,7 +169,8 @@ def test_other_shapes_and_own_code_are_stacked_by_vmap(gpu, store, follows, monk
     with monkeypatch.context() as patch:
         patch.setenv("PAPERCORE_EXACT", "1")
         assert (
-            execute(configs[0], store.folder(configs[0]), "cpu", *stopping_at(0.2))[0] == "paused"
+            execute_one(configs[0], store.folder(configs[0]), "cpu", *stopping_at(0.2))[0]
+            == "paused"
         )
     assert stacked(store, configs, gpu) == ["done"] * 2
     assert "not using" not in store.folder(configs[0]).log.read_text()
@@ -212,8 +221,8 @@ def test_own_attention_that_a_way_cannot_take_falls_to_the_next(
 def test_under_vmap_a_mask_that_leaves_a_query_blind_is_still_an_error(gpu, store, tmp_path):
     (tmp_path / "ideas.py").write_text(IDEAS)
     config = tiny(mask=f"{tmp_path}/ideas.py:blind_in_the_end", lr=300)
-    assert execute(config, store.folder(config), gpu)[0] == "outgrown"
-    status, reason = execute(config, store.folder(config), gpu)
+    assert execute_one(config, store.folder(config), gpu)[0] == "outgrown"
+    status, reason = execute_one(config, store.folder(config), gpu)
     assert status == "failed" and "without a key" in reason
 
 
@@ -233,7 +242,7 @@ SINGLE = {
 @pytest.mark.parametrize("name", SINGLE)
 def test_every_study_trains_from_graphs_and_resumes_without(gpu, store, follows, monkeypatch, name):
     config = SINGLE[name]
-    assert execute(config, store.folder(config), gpu, *stopping_at(0.7))[0] == "paused"
+    assert execute_one(config, store.folder(config), gpu, *stopping_at(0.7))[0] == "paused"
     assert "not using" not in store.folder(config).log.read_text()
     monkeypatch.setenv("PAPERCORE_EXACT", "1")
     trained_on(store, config)

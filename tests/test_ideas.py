@@ -7,7 +7,7 @@ import shutil
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, numbers, papercore, small_text, tiny, trained
+from helpers import ROOT, execute_one, numbers, papercore, small_text, tiny, trained
 
 from papercore import UserError, load_model
 from papercore.attention import AttentionConfig, Parameters, own_data
@@ -15,7 +15,6 @@ from papercore.pipeline.planning import plan_notebooks
 from papercore.registry import read_configs
 from papercore.scheduling.queue import train_missing
 from papercore.store.store import Store
-from papercore.training.execute import execute
 
 EXAMPLES = ROOT / "examples"
 TOP = "def top(scores, size):\n    return scores >= scores.topk(size).values[..., -1:]\n"
@@ -47,7 +46,7 @@ def test_the_files_content_is_hashed_and_its_place_is_not(store, idea, tmp_path)
     assert config.id == tiny(mask=f"{shutil.copy(idea, tmp_path / 'copy.py')}:top").id
     idea.write_text(TOP + "# edited\n")
     assert tiny(mask="ideas.py:top").id != config.id
-    assert "was edited while this run waited" in execute(config, store.folder(config))[1]
+    assert "was edited while this run waited" in execute_one(config, store.folder(config))[1]
 
 
 def test_a_run_folder_executes_nothing_without_trust(store, idea, tmp_path):

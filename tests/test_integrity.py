@@ -7,7 +7,16 @@ import tarfile
 
 import pandas as pd
 import pytest
-from helpers import ROOT, numbers, run_here, small_digits, small_translation, tiny, trained
+from helpers import (
+    ROOT,
+    execute_one,
+    numbers,
+    run_here,
+    small_digits,
+    small_translation,
+    tiny,
+    trained,
+)
 
 from papercore import UserError, load_runs, registry
 from papercore.attention import LandscapeConfig, StatisticsConfig
@@ -18,7 +27,6 @@ from papercore.pipeline.planning import plan_notebooks
 from papercore.report.results import Results
 from papercore.store.export import export
 from papercore.store.store import Store
-from papercore.training.execute import execute
 
 FILES = ("*.json", "*.jsonl", "*.gz", "*.npz")
 NOISY = small_digits(batch_size=5)
@@ -36,7 +44,7 @@ def stores(tmp_path, origin):
         configs = registry.read_configs(folder.path for folder in store.folders())
         return store, [config for config in configs if store.folder(config).is_finished()]
     for config in KINDS:
-        execute(config, store.folder(config))
+        execute_one(config, store.folder(config))
     if origin == "export":
         export(store, KINDS, tmp_path / "results")
         store = Store(tmp_path / "results")

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from helpers import DEVICES, numbers, small_digits, small_text, trained
+from helpers import DEVICES, execute_one, numbers, small_digits, small_text, trained
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,7 +20,6 @@ from papercore.optimizers import (
 from papercore.optimizers.noise import squared_norms
 from papercore.optimizers.problem import Problem, build_optimizer
 from papercore.optimizers.train import updates
-from papercore.training.execute import execute
 
 OWN = [NormalizedGD, SignDescent, RescaledSignDescent, Signum]
 GRADIENTS = [(3.0, -4.0), (0.0, 2.0)]
@@ -166,7 +165,7 @@ def test_stopping_after_every_third_micro_batch_changes_nothing(store, tmp_path,
             if len(seen) == 4:
                 stop.set()
 
-        (status, _), attempts = execute(config, folder, device, stop, count), attempts + 1
+        (status, _), attempts = execute_one(config, folder, device, stop, count), attempts + 1
     assert attempts > 3
     tolerance = 0 if device == "cpu" else 1e-2
     assert numbers(folder) == [
@@ -176,9 +175,9 @@ def test_stopping_after_every_third_micro_batch_changes_nothing(store, tmp_path,
 
 def test_a_diverging_step_size_is_a_result(store):
     config = small_text(lr=1e30)
-    assert execute(config, store.folder(config))[0] == "diverged"
+    assert execute_one(config, store.folder(config))[0] == "diverged"
     noise = NoiseConfig(parent=config, epoch=2)
-    assert execute(noise, store.folder(noise))[0] == "diverged"
+    assert execute_one(noise, store.folder(noise))[0] == "diverged"
     assert load_runs(store.outputs, kind="noise")["squared_norm"].isna().all()
 
 

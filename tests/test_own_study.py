@@ -13,6 +13,7 @@ import torch
 from helpers import (
     COMMAND,
     ROOT,
+    execute_one,
     numbers,
     papercore,
     require,
@@ -30,7 +31,6 @@ from papercore.registry import make_config, read_configs
 from papercore.scheduling.queue import train_missing
 from papercore.store.config import RunConfig
 from papercore.store.store import Store
-from papercore.training.execute import execute
 
 GPT = {"study": "study.py:GPTConfig", "width": 8, "depth": 1, "context": 8, "steps": 30}
 
@@ -120,7 +120,7 @@ def test_none_and_paths_are_settings_and_what_cannot_resume_is_refused(store, st
         "numpy": "could not be resumed",
     }.items():
         config = unclipped.model_copy(update={"kind": kind})
-        assert re.search(message, execute(config, store.folder(config))[1])
+        assert re.search(message, execute_one(config, store.folder(config))[1])
     (tmp_path / "small.py").write_text(SMALL.replace("kind: str", "parent: str"))
     with pytest.raises(UserError, match="`parent` has a meaning"):
         make_config({"study": "small.py:Fit"})

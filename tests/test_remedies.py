@@ -17,7 +17,7 @@ from papercore.optimizers.batches import Stream
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
 from papercore.store.store import Store
-from papercore.training.execute_stack import execute_stack
+from papercore.training.execute import execute
 
 LEARNS = {"task": "stack_manipulation", "epochs": 8, "lr": 0.3, "dropout": 0}
 
@@ -29,7 +29,7 @@ def test_a_run_stops_at_its_goal_with_the_numbers_of_a_whole_one(store, plain):
     epoch = next(row["epoch"] for row in whole if row["train_acc"] >= goal)
     config = tiny(**LEARNS, plain=plain, stop_at_acc=goal)
     folder = store.folder(config)
-    ((status, reason),) = execute_stack([config], [folder])
+    ((status, reason),) = execute([config], [folder])
     assert (status, numbers(folder)) == ("done", whole[:epoch])
     assert reason.endswith(f"at epoch {epoch}")
     assert not load_model(folder.path).training
@@ -38,10 +38,10 @@ def test_a_run_stops_at_its_goal_with_the_numbers_of_a_whole_one(store, plain):
 
 def test_each_member_of_a_stack_stops_by_itself(store, tmp_path):
     configs = [tiny(**LEARNS, stop_at_acc=0.5, seed=seed) for seed in range(4)]
-    execute_stack(configs, list(map(store.folder, configs)))
+    execute(configs, list(map(store.folder, configs)))
     solo = Store(tmp_path / "solo")
     for config in configs:
-        execute_stack([config], [solo.folder(config)])
+        execute([config], [solo.folder(config)])
         assert numbers(store.folder(config)) == [
             pytest.approx(row, abs=1e-4) for row in numbers(solo.folder(config))
         ]

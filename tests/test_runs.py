@@ -6,7 +6,7 @@ import time
 
 import pytest
 import torch
-from helpers import numbers, tiny, trained, wait_until
+from helpers import execute_one, numbers, tiny, trained, wait_until
 from toy import Toy
 
 import papercore
@@ -17,7 +17,7 @@ from papercore.store import lease
 from papercore.store.lease import Lease, LeaseLostError
 from papercore.store.store import Store
 from papercore.training import run
-from papercore.training.execute import attempt, execute
+from papercore.training.execute import attempt
 from papercore.training.run import StoppedError
 
 
@@ -34,9 +34,9 @@ def interrupt(store, config, at, crash=False):
     folder = store.folder(config)
     if crash:
         with pytest.raises(SystemExit):
-            execute(config, folder, on_progress=watch)
+            execute_one(config, folder, on_progress=watch)
     else:
-        assert execute(config, folder, stop=stop, on_progress=watch) == ("paused", "")
+        assert execute_one(config, folder, stop=stop, on_progress=watch) == ("paused", "")
     assert folder.status() == "paused"
     return folder
 
@@ -117,7 +117,7 @@ def test_resuming_is_exact(store, tmp_path, monkeypatch, changes):
 def test_divergence_is_a_result(store):
     config = tiny(lr=1e30, epochs=50)
     folder = store.folder(config)
-    assert execute(config, folder)[0] == "diverged"
+    assert execute_one(config, folder)[0] == "diverged"
     assert folder.metrics()[-1]["train_loss"] is None
     assert len(folder.metrics()) < 50
     assert store.missing([config]) == []
@@ -127,7 +127,7 @@ def test_divergence_is_a_result(store):
 def test_a_failure_is_logged_and_tried_again(store):
     config = Toy(fault="raise")
     folder = store.folder(config)
-    assert execute(config, folder) == ("failed", "RuntimeError: no luck")
+    assert execute_one(config, folder) == ("failed", "RuntimeError: no luck")
     assert "Traceback" in folder.log.read_text()
     assert folder.status() == "failed"
     assert store.missing([config]) == [config]
@@ -144,7 +144,7 @@ def test_a_held_run_is_left_alone(store):
     folder.path.mkdir(parents=True)
     with Lease(folder.path):
         assert folder.status() == "running"
-        assert execute(Toy(), folder) == ("running", "")
+        assert execute_one(Toy(), folder) == ("running", "")
     assert folder.status() == "missing"
 
 
@@ -153,9 +153,9 @@ def test_another_hosts_lease_holds_until_its_heartbeat_stops(store):
     folder.path.mkdir(parents=True)
     file = folder.path / "lease.json"
     file.write_text('{"host": "another", "pid": 1}')
-    assert execute(Toy(), folder) == ("running", "")
+    assert execute_one(Toy(), folder) == ("running", "")
     os.utime(file, (0, time.time() - lease.TIMEOUT_S - 1))
-    assert execute(Toy(), folder) == ("done", "")
+    assert execute_one(Toy(), folder) == ("done", "")
 
 
 def test_the_heartbeat_keeps_a_lease_fresh_and_a_replaced_holder_stops(tmp_path, monkeypatch):

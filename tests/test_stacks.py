@@ -6,7 +6,7 @@ import threading
 import pytest
 import torch
 from harness import count_calls
-from helpers import DEVICES, ROOT, numbers, papercore, tiny, trained, write
+from helpers import DEVICES, ROOT, execute_one, numbers, papercore, tiny, trained, write
 from stack_speed import step
 
 from papercore import load_model
@@ -18,7 +18,6 @@ from papercore.store.lease import Lease
 from papercore.store.store import Store
 from papercore.training import run
 from papercore.training.execute import execute
-from papercore.training.execute_stack import execute_stack
 
 BEFORE = [0.6803962837632379, 0.6789687395562803, 0.6805596006836281]
 MASKS = [{"mask": mask} for mask in ("full", "topk", "bottomk", "random", "banded", "block")]
@@ -40,7 +39,7 @@ def members(optimizer="sgd", **shared):
 
 
 def stacked(store, configs, *arguments):
-    return [s for s, _ in execute_stack(configs, list(map(store.folder, configs)), *arguments)]
+    return [s for s, _ in execute(configs, list(map(store.folder, configs)), *arguments)]
 
 
 def assert_follows_its_solo_run(store, tmp_path, config, device="cpu"):
@@ -88,7 +87,7 @@ def test_a_stopped_stack_resumes_regrouped_or_solo(store, tmp_path, optimizer):
     a, b, c = members(optimizer, epochs=3)
     fresh, shorter = a.model_copy(update={"seed": 7}), a.model_copy(update={"seed": 8, "epochs": 1})
     assert stacked(store, [a, b], *stopping_at(0.4)) == ["paused"] * 2
-    assert execute(c, store.folder(c), *stopping_at(0.8))[0] == "paused"
+    assert execute_one(c, store.folder(c), *stopping_at(0.8))[0] == "paused"
     trained(store, shorter)
     longer = shorter.model_copy(update={"epochs": 3})
     assert stacked(store, [c, fresh, b, longer]) == ["done"] * 4  # from four different steps
@@ -120,9 +119,7 @@ def test_a_stack_without_memory_loses_nothing(store, tmp_path, monkeypatch):
     configs = members()
     with monkeypatch.context() as small:
         small.setattr(train, "sums_over", lambda *_: torch.empty(2**60, dtype=torch.uint8))
-        assert (
-            execute_stack(configs, list(map(store.folder, configs))) == [("split", NO_MEMORY)] * 3
-        )
+        assert execute(configs, list(map(store.folder, configs))) == [("split", NO_MEMORY)] * 3
     assert [store.folder(config).load("state")["step"] for config in configs] == [2] * 3
     assert stacked(store, configs[:2]) == ["done"] * 2
     assert_follows_its_solo_run(store, tmp_path, configs[0])

@@ -6,7 +6,7 @@ import threading
 import pandas as pd
 import pytest
 import torch
-from helpers import names_in, numbers, trained
+from helpers import execute_one, names_in, numbers, trained
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_translator import PlainTranslator, rename
@@ -19,7 +19,6 @@ from papercore.double_descent.data import BOS, EOS, Example, batch_indices, load
 from papercore.double_descent.model import Attention
 from papercore.pipeline.planning import plan_notebooks
 from papercore.store.store import Store
-from papercore.training.execute import execute
 
 FIELDS = {"step", "d_model", "lr", "seconds", "test_bleu", "train_bleu", "bleu_signature"} | {
     f"{split}_{name}"
@@ -169,7 +168,7 @@ def test_a_run_writes_every_field(store, tmp_path, device, precision):
 def test_resuming_is_exact(store, tmp_path):
     config, stop = small(), threading.Event()
     folder = store.folder(config)
-    paused = execute(
+    paused = execute_one(
         config, folder, stop=stop, on_progress=lambda share: share > 0.5 and stop.set()
     )
     assert paused == ("paused", "")
@@ -191,7 +190,7 @@ def test_a_step_reads_nothing_back():
 @pytest.mark.xdist_group("names_in")
 def test_figures_survive_a_diverged_run(store, tmp_path):
     configs = [small(d_model=4), small(lr_scale=1e30), small(d_model=12)]
-    assert [execute(c, store.folder(c))[0] for c in configs] == ["done", "diverged", "done"]
+    assert [execute_one(c, store.folder(c))[0] for c in configs] == ["done", "diverged", "done"]
     frame, names = papercore.load_runs(store.outputs), names_in("09")
     plot = names["after_training"](frame, "d_model", "loss")
     ours = plot.data.query("source == 'ours'").sort_values("d_model")

@@ -4,7 +4,7 @@ import random
 import threading
 
 import pytest
-from helpers import numbers, small_translation, trained
+from helpers import execute_one, numbers, small_translation, trained
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,7 +19,6 @@ from papercore.double_descent import train as translation
 from papercore.double_descent.prepare import prepare
 from papercore.pipeline.planning import plan_notebooks
 from papercore.store.store import Store
-from papercore.training.execute import execute
 
 
 def table(path, rows, separator=","):
@@ -140,7 +139,7 @@ def test_decoding_resumes_and_shows_its_progress(store, tmp_path, monkeypatch):
         if sum(each >= begins for each in shares) == 10:
             stop.set()
 
-    assert execute(config, folder, "cpu", stop, watch)[0] == "paused"
+    assert execute_one(config, folder, "cpu", stop, watch)[0] == "paused"
     assert shares == sorted(set(shares))
     assert numbers(trained(store, config)) == numbers(trained(Store(tmp_path / "whole"), config))
     assert folder.log.read_text().count("translating") == config.n_train + config.n_test

@@ -57,8 +57,8 @@ Depth = Annotated[Whole, Field(ge=1, le=256)]
 
 
 class AttentionConfig(RunConfig):
-    runner: ClassVar[str] = "papercore.attention.fast.train:train"
-    stack_runner: ClassVar[str] = "papercore.attention.fast.train:train_stack"
+    runner: ClassVar[str] = ""
+    stack_runner: ClassVar[str] = "papercore.attention.fast.train:train"
     preparer: ClassVar[str] = "papercore.attention.data:prepare"
     checker: ClassVar[str] = "papercore.attention.fast.building:check"
     restorer: ClassVar[str] = "papercore.attention.fast.building:restore"

@@ -1,29 +1,19 @@
 """What runs will cost on this hardware, from a short timing of each distinct shape."""
 
-import copy
-import functools
-import io
 import math
-import pkgutil
 import tempfile
-import time
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-from papercore.errors import RunEndedError, UserError, counted, say
+from papercore.errors import UserError, counted, say
 from papercore.scheduling.queue import train_missing
 from papercore.scheduling.stacking import Layout, gpu_need, takes_turns
-from papercore.store.config import Measurement, RunConfig
+from papercore.store.config import RunConfig
 from papercore.store.store import Store
 
-if TYPE_CHECKING:
-    from papercore.training.run import Run
-
 TRIAL_S = 0.7  # roughly
-OWN_STUDY_S = 1.0  # we cannot shorten a user's study, so we time its first steps
 MAX_LANES = 4  # more gain little, and take long to time
-GPU_ROUNDS = 4  # over the same steps: each shape's graph is proven in the first three
 CLOSING_S, FOLDER_BYTES = 0.03, 40_000  # of any run: its last writes, and its small files
 
 
@@ -36,7 +26,7 @@ class Estimate(NamedTuple):
 class Timing(RunConfig):
     """A run that times the steps of `trial`, so that the ordinary workers can do it."""
 
-    runner: ClassVar[str] = "papercore.scheduling.timing:measure"
+    runner: ClassVar[str] = "papercore.scheduling.stopwatch:measure"
 
     study: str = "timing"
     trial: RunConfig
@@ -117,78 +107,3 @@ def _estimate(
         for config, (timing, times) in trials.items()
         if "steps" in (found := facts[timing.id])
     }
-
-
-class _TimedError(RunEndedError):
-    """The steps are over. What a run does after them does not grow with them."""
-
-
-def measure(timing: Timing, run: "Run") -> None:
-    from papercore.training import streams
-
-    _time(timing, run, [], lanes=0)  # the first time pays for imports, caches and compiling
-    ready: list[object] = []
-    loops = [functools.partial(_time, timing, run, ready, timing.lanes)] * timing.lanes
-    found = streams.side_by_side(loops) if timing.lanes > 1 else [loops[0]()]
-    if all(found):
-        run.note(**{key: max(each[key] for each in found) for key in found[0]})
-
-
-def _time(timing: Timing, run: "Run", ready: list[object], lanes: int) -> dict[str, float]:
-    """The timed steps start once all `lanes` are `ready`. With none, it only warms up."""
-    import torch
-
-    from papercore.training import capture, streams
-    from papercore.training.run import Stack
-
-    found: dict[str, float] = {}
-    trial, run = timing.trial, copy.copy(run)
-
-    def now() -> float:
-        streams.wait()
-        if run.device.type == "cuda":
-            torch.cuda.current_stream().synchronize()
-        return time.perf_counter()
-
-    def size(part: Any) -> int:
-        torch.save(part if isinstance(part, dict) else part.state_dict(), file := io.BytesIO())
-        return file.tell()
-
-    def a_round(total: int) -> Generator[int, None, float]:
-        """Returns the seconds that all steps take."""
-        first, done = now(), 0
-        while done < total and not (trial.is_own_study and now() - first > OWN_STUDY_S):
-            yield done
-            streams.between_steps()
-            done += 1
-        return (now() - first) * total / max(1, done)
-
-    def steps(total: int, parts: Sequence[dict[str, Any]]) -> Any:
-        may_be_captured = capture.is_possible(run.device) and not isinstance(trial, Measurement)
-        for _ in range(GPU_ROUNDS - 1 if may_be_captured and lanes else 0):
-            yield from a_round(total)
-        ready.append(run)
-        while len(ready) < lanes:
-            streams.wait()
-        found["set_up"] = now() - started
-        found["steps"] = yield from a_round(total)
-        sizes = {name: size(part) for name, part in parts[0].items()}
-        found.update(state=sum(sizes.values()), model=sizes.get("model", 0))
-        raise _TimedError
-
-    stack = Stack([run] * timing.stack)
-    stack.steps = steps  # type: ignore[method-assign]
-    run.steps = lambda total, **parts: steps(total, [parts])  # type: ignore[method-assign]
-    if run.device.type == "cuda":  # there, a trial's checkpoints would outweigh its steps
-        run.keep = lambda name, content: None  # type: ignore[method-assign]
-    started = now()
-    try:
-        if trial.stack_key():
-            pkgutil.resolve_name(trial.stack_runner)([trial] * timing.stack, stack)
-        else:
-            pkgutil.resolve_name(trial.runner)(trial, run)
-    except _TimedError:
-        return found
-    finally:
-        ready.append(run)  # one that fails must not keep the others waiting
-    return {}

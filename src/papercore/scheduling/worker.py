@@ -74,7 +74,7 @@ def _stop_within_the_grace() -> None:
 def main(connection: Connection, has_lanes: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):  # the last is Slurm's warning
         signal.signal(number, _request_stop)
-    import papercore.training.execute_stack  # noqa: F401  (slow, so after the handlers)
+    import papercore.training.execute  # noqa: F401  (slow, so after the handlers)
 
     keep_freed_memory()
     if not has_lanes:
@@ -92,8 +92,7 @@ def main(connection: Connection, has_lanes: bool) -> None:
 
 def _serve(connection: Connection, on_close: Callable[[], None], in_a_lane: bool) -> None:
     from papercore.training import streams
-    from papercore.training.execute import in_a_line
-    from papercore.training.execute_stack import execute_stack
+    from papercore.training.execute import execute, in_a_line
 
     last_report = 0.0
 
@@ -115,7 +114,7 @@ def _serve(connection: Connection, on_close: Callable[[], None], in_a_lane: bool
             send(f"a worker cannot load its config ({in_a_line(error)}); {OUT_OF_REACH}")
             continue
         with streams.lane() if in_a_lane else contextlib.nullcontext():
-            results = execute_stack(configs, folders, device, _stop, report)
+            results = execute(configs, folders, device, _stop, report)
             is_sound = device != "cuda" or _stop.is_set() or _tidy_the_gpu()
             if in_a_lane and not is_sound:  # the errors of all lanes may be one other's fault
                 os._exit(BROKEN_GPU)

@@ -48,7 +48,7 @@ class RunConfig(Settings):
     # A config names the code that does its work, as "module:function", and imports none of it.
     # So planning never waits for torch, and that code can import the config.
     runner: ClassVar[str] = OWN_RUNNER  # (config, run): trains, in a worker
-    stack_runner: ClassVar[str]  # (configs, stack): the same for several, if they can share a model
+    stack_runner: ClassVar[str] = ""  # (configs, stack): in its place, if runs can share a model
     preparer: ClassVar[str] = ""  # (config, cache): see `prepare`
     checker: ClassVar[str] = ""  # (config): tries a user's own code, before any run starts
     restorer: ClassVar[str] = ""  # (config, weights): see `restore`

@@ -1,4 +1,4 @@
-"""One attempt at one run, in this process."""
+"""One attempt at a run or a stack of them, in this process."""
 
 import contextlib
 import errno
@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -20,35 +20,91 @@ from papercore.store.config import RunConfig
 from papercore.store.folder import DISK_FULL, NO_MEMORY, RunFolder
 from papercore.store.lease import Lease, LeaseLostError
 from papercore.training import streams, ways
-from papercore.training.run import DivergedError, GoalReachedError, OutgrownError, Run, StoppedError
-
-MAX_SHORTER = 20_000  # lengths to look for
+from papercore.training.own_run import OwnRun
+from papercore.training.run import (
+    DivergedError,
+    GoalReachedError,
+    OutgrownError,
+    Run,
+    Stack,
+    StoppedError,
+)
 
 
 def execute(
-    config: RunConfig,
-    folder: RunFolder,
+    configs: Sequence[RunConfig],
+    folders: Sequence[RunFolder],
     device: str = "cpu",
     stop: threading.Event | None = None,
     on_progress: Callable[[float], None] = lambda fraction: None,
-) -> tuple[str, str]:
-    """Returns a status (done, diverged, failed, paused, outgrown, or running elsewhere) and a
-    reason."""
+) -> list[tuple[str, str]]:
+    """Returns each run's status and a reason. Several runs must have one `stack_key`.
+
+    A status is done, diverged, failed, paused, outgrown, or running (elsewhere). An error in the
+    shared work of several runs fails none of them: they get the status `split`.
+    """
+    holds = [contextlib.ExitStack() for _ in configs]
+    results = [("paused", "")] * len(configs)  # of those that do not finish
+    members: dict[int, Run] = {}
+
+    def release(index: int, error: Exception | None) -> None:
+        """Let the run's own attempt record how it ended."""
+        try:
+            holds[index].__exit__(type(error) if error else None, error, None)
+        except Exception as later:
+            error = later
+        if isinstance(error, LeaseLostError):
+            results[index] = "running", ""
+        elif error and not isinstance(error, StoppedError):
+            status = "outgrown" if isinstance(error, OutgrownError) else "failed"
+            results[index] = status, in_a_line(error)
+
+    for index, (config, folder) in enumerate(zip(configs, folders, strict=True)):
+        try:
+            held = attempt(config, folder, device, stop, on_progress)
+            if run := holds[index].enter_context(held):
+                members[index] = run
+        except Exception as error:
+            release(index, error)
+    places, ending = list(members), None
     try:
-        with attempt(config, folder, device, stop, on_progress) as run:
-            if run:
-                with output_to(folder.log), own_code_kept(config, folder), ways.reported_to(run):
-                    pkgutil.resolve_name(config.runner)(config, run)
-    except LeaseLostError:
-        return "running", ""
-    except StoppedError:
-        return "paused", ""
-    except OutgrownError as error:
-        return "outgrown", str(error)
+        if members:
+            stack = Stack(list(members.values()), lambda at, error: release(places[at], error))
+            _train([configs[index] for index in places], stack)
     except Exception as error:
-        return "failed", in_a_line(error)
-    outcome = folder.outcome()
-    return outcome["status"], outcome["reason"]
+        is_shared = len(members) > 1 and not isinstance(error, StoppedError)
+        ending = StoppedError() if is_shared else error
+        for index in places if is_shared else []:
+            results[index] = "split", in_a_line(error)
+            with contextlib.suppress(OSError), folders[index].log.open("a") as log:
+                traceback.print_exc(file=log)
+    except BaseException:  # such as an interrupt; the runs must not stay held
+        for index in places:
+            release(index, StoppedError())
+        raise
+    for index in range(len(configs)):
+        release(index, ending if index in members else None)
+    return [
+        (folder.status(), folder.outcome()["reason"]) if folder.is_finished() else result
+        for folder, result in zip(folders, results, strict=True)
+    ]
+
+
+def _train(configs: Sequence[RunConfig], stack: Stack) -> None:
+    with output_to(stack.runs[0].folder.log), contextlib.ExitStack() as within:
+        within.enter_context(ways.reported_to(stack))
+        for config, run in zip(configs, stack.runs, strict=True):
+            within.enter_context(_own_code(config, run.folder))
+        stack.describe(stack=len(configs))
+        call_runner(configs, stack)
+
+
+def call_runner(configs: Sequence[RunConfig], stack: Stack) -> None:
+    """A study that can be stacked takes a single run as a stack of one."""
+    if configs[0].stack_runner:
+        pkgutil.resolve_name(configs[0].stack_runner)(configs, stack)
+    else:
+        pkgutil.resolve_name(configs[0].runner)(configs[0], stack.runs[0])
 
 
 @contextlib.contextmanager
@@ -68,10 +124,8 @@ def attempt(
         for leftover in [folder.path / "outcome.json", *folder.path.rglob(f"*{PARTIAL}")]:
             leftover.unlink(missing_ok=True)
         write_json(folder.path / "config.json", config.record)
-        run = Run(folder, torch.device(device), lease, stop or threading.Event(), on_progress)
-        run.shorter = (
-            config.id_with(epochs=n) for n in config.continues_from()[:MAX_SHORTER][::-1]
-        )
+        kind = OwnRun if config.is_own_study else Run
+        run = kind(config, folder, torch.device(device), lease, stop, on_progress)
         status, reason = "done", ""
         try:
             provenance.record_attempt(folder.path, run.device)
@@ -90,7 +144,7 @@ def attempt(
             raise
         except Exception as error:
             with contextlib.suppress(OSError), folder.log.open("a") as log:
-                traceback.print_exc(file=log)
+                traceback.print_exception(error, file=log)
                 folder.set_outcome("failed", in_a_line(error))
             raise
         run.flush()
@@ -99,7 +153,7 @@ def attempt(
 
 
 @contextlib.contextmanager
-def own_code_kept(config: RunConfig, folder: RunFolder) -> Iterator[None]:
+def _own_code(config: RunConfig, folder: RunFolder) -> Iterator[None]:
     """Keep a copy of a user's code with the run, and report its errors at its own lines."""
     with contextlib.ExitStack() as stack:
         for each in (config, *config.parents()):

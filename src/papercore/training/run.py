@@ -21,6 +21,7 @@ from papercore.training import streams
 
 CHECKPOINT_EVERY_S = 15.0
 MAX_SHARE_SAVING = 0.05
+MAX_SHORTER = 20_000  # lengths of runs to look for
 
 
 class DivergedError(RunEndedError):
@@ -60,16 +61,16 @@ class Run:
 
     def __init__(
         self,
+        config: RunConfig,
         folder: RunFolder,
         device: torch.device,
         lease: Lease,
-        stop: threading.Event,
-        on_progress: Callable[[float], None],
+        stop: threading.Event | None = None,
+        on_progress: Callable[[float], None] = lambda fraction: None,
     ) -> None:
-        self.folder, self.device = folder, device
+        self.config, self.folder, self.device = config, folder, device
         self.store = Store(folder.path.parents[1])
-        self._lease, self.stop, self.on_progress = lease, stop, on_progress
-        self.shorter: Iterable[str] = ()  # the ids of runs that this one may carry on from
+        self.lease, self.stop, self.on_progress = lease, stop or threading.Event(), on_progress
         self.probe: Callable[[Collection[str]], dict[str, float]] = lambda logged: {}
         self.loop_share = 1.0  # of its time; the rest is for `afterwards`
         self._lines: list[str] = []
@@ -125,7 +126,7 @@ class Run:
         self.record_all([row])
 
     def record_all(self, rows: Iterable[Mapping[str, float | str]]) -> None:
-        self._lease.confirm()
+        self.lease.confirm()
         clock = {"seconds": round(self.seconds, 3)}
         self._lines.append("".join(json.dumps(finite({**row, **clock})) + "\n" for row in rows))
         with self.folder.metrics_file.open("a") as file:
@@ -133,7 +134,7 @@ class Run:
 
     def note(self, **facts: Any) -> None:
         """Add to what holds for the whole run, in facts.json."""
-        self._lease.confirm()
+        self.lease.confirm()
         self._facts |= finite(facts)
         write_json(self.folder.path / "facts.json", self._facts)
 
@@ -146,13 +147,13 @@ class Run:
 
     def keep(self, name: str, content: Any) -> None:
         """Store tensors and plain values as checkpoints/<name>.pt."""
-        self._lease.confirm()
+        self.lease.confirm()
         with atomic(self.folder.checkpoint(name)) as file:
             torch.save(content, file)
 
     def flush(self) -> None:
         """Put the metrics safely on disk."""
-        self._lease.confirm()
+        self.lease.confirm()
         with atomic(self.folder.metrics_file) as file:
             file.write("".join(self._lines).encode())
 
@@ -165,7 +166,7 @@ class Run:
             print(line, file=log)
 
     def save(self, step: int, parts: dict[str, Any]) -> None:
-        self._lease.confirm()
+        self.lease.confirm()
         saved = {
             name: part if isinstance(part, dict) else part.state_dict()
             for name, part in parts.items()
@@ -200,7 +201,8 @@ class Run:
 
     def _end_of_a_shorter_run(self, suits: Callable[[Any], bool]) -> Any:
         """Its last state. The weights that it kept on the way become this run's too."""
-        for other in (RunFolder(self.store.path / id) for id in self.shorter):
+        for epochs in self.config.continues_from()[:MAX_SHORTER][::-1]:
+            other = RunFolder(self.store.path / self.config.id_with(epochs=epochs))
             if other.outcome().get("status") == "done":
                 with contextlib.suppress(UserError):  # it was pulled or exported without weights
                     if not suits(state := other.load("state")):

@@ -29,14 +29,10 @@ from papercore.attention.fast.passes import Batched, add_gradient, sums_over
 from papercore.attention.gpu.choice import fastest_stack
 from papercore.attention.stack import Stacked, StackStepper
 from papercore.training import probes, streams
-from papercore.training.run import OutgrownError, Run, Stack
+from papercore.training.run import OutgrownError, Stack
 
 
-def train(config: AttentionConfig, run: Run) -> None:
-    train_stack([config], Stack([run]))
-
-
-def train_stack(configs: Sequence[AttentionConfig], stack: Stack) -> None:
+def train(configs: Sequence[AttentionConfig], stack: Stack) -> None:
     models = [either_model(config) for config in configs]
     data = [load_splits(config, cache=stack.store.cache) for config in configs]
     model: Any = fastest_stack(configs, models, [each["train"][0] for each in data], stack)
