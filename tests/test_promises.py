@@ -20,7 +20,7 @@ from helpers import (
 
 from papercore import load_model, load_runs, registry
 from papercore.pipeline import planning
-from papercore.pipeline.session import runs_of
+from papercore.pipeline.choosing import runs_of
 from papercore.store.config import digest
 from papercore.store.store import Store
 

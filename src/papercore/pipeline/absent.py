@@ -5,9 +5,9 @@ from typing import Any
 
 from papercore.errors import UserError
 from papercore.pipeline import planning
+from papercore.pipeline.choosing import runs_of
 from papercore.pipeline.costs import duration
 from papercore.pipeline.planning import Plan
-from papercore.pipeline.session import runs_of
 
 
 def absent_figures(plan: Plan) -> dict[str, dict[str, Any]]:

@@ -11,20 +11,21 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from papercore.analysis.claims import remarks
 from papercore.analysis.findings import NOT_TESTED
 from papercore.data.files import require_writable
 from papercore.errors import counted, say
-from papercore.pipeline import freshness, shipped
+from papercore.pipeline import finding, freshness
 from papercore.pipeline.absent import absent_figures
-from papercore.pipeline.planning import Plan, common_store
-from papercore.pipeline.session import DRAFT, NO_TRAIN, WITH_EXPORT
+from papercore.pipeline.planning import Plan, missing_runs
+from papercore.pipeline.session import DRAFT
+from papercore.pipeline.training import NO_TRAIN, READ_EXPORT
 from papercore.report.results import Results
 from papercore.scheduling.dispatch import Dispatch
-from papercore.store.export import StoreWithExport, export
+from papercore.store.export import export
 from papercore.store.imported import ImportedStore
 from papercore.store.store import Store, distinct
 
@@ -51,17 +52,12 @@ def run_notebooks(
     dispatch = dispatch or Dispatch()
     for plan in plans:
         plan.session.require_writable()
-        if reuse_export or not train:
-            plan.session.read_export()
-    store, device = common_store(plans), plans[0].session.values["device"]
-    configs = [config for plan in plans for config in plan.configs]
-    if isinstance(store, ImportedStore):
-        train = False
-    for each in [] if train else [plan.session.store for plan in plans]:
-        shipped.prefer_standard_data(each, configs)
-    for plan in plans:
-        shipped.prefer_whole_export(plan.session.store, plan.configs)
-    local, wanted = Store(store.outputs), shipped.to_train(store, configs)
+    if reuse_export or not train:
+        plans = [replace(plan, reads_export=True) for plan in plans]
+    store, device = plans[0].store, plans[0].session.values["device"]
+    train = train and not isinstance(store, ImportedStore)
+    local = Store(store.outputs)
+    wanted = [config for plan in plans for config in finding.to_train(plan.store, plan.configs)]
     if train and not dispatch.sees_the_end:
         dispatch.train(local, wanted, device)
         return Result("Once the jobs have ended, `papercore run` draws the figures.", [])
@@ -83,17 +79,18 @@ def run_notebooks(
     finally:
         abort.set()
         kernels.shutdown(cancel_futures=True)
-    damaged = store.damaged(configs)
-    missing = [config.id for config in store.missing(configs) if config.id not in damaged]
+    configs = [config for plan in plans for config in plan.configs]
+    damaged = {id: e for plan in plans for id, e in plan.store.damaged(plan.configs).items()}
+    missing = [config.id for config in missing_runs(plans) if config.id not in damaged]
     finished = [plan for plan, problem in problems if not problem]
     for plan in finished if with_export else []:
-        export(plan.session.store, plan.configs, plan.session.folder)
+        export(plan.store, plan.configs, plan.session.folder)
     failures = [*map(str, (*failed_runs, *damaged.values()))]
     failures += [problem for _, problem in problems if problem]
     summary = _summary(finished, missing)
     if isinstance(store, ImportedStore) and len(missing) == len(distinct(configs)):
         summary += f"\n{store.hint(configs, plans[0].session.names.instead)}"
-    if missing and (hint := shipped.how_to_get(store, plans[0].session.profile)):
+    if missing and (hint := finding.how_to_get(store, plans[0].session.profile)):
         summary += f"\n{hint}"
     return Result(summary, failures)
 
@@ -153,7 +150,8 @@ def _in_a_kernel(plan: Plan, draft: Results, log: Path, abort: threading.Event) 
         {"outputs": None} if plan.notebook.defaults.get("outputs", ...) not in (None, ...) else {}
     )
     environment = {
-        NO_TRAIN: WITH_EXPORT if isinstance(session.store, StoreWithExport) else "1",
+        NO_TRAIN: "1",
+        READ_EXPORT: "1" if plan.reads_export else "",
         DRAFT: str(draft.folder),
         "PAPERCORE_OUTPUTS": str(session.store.outputs),
     }

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from papercore.errors import counted
-from papercore.pipeline.planning import Plan, common_store
+from papercore.pipeline.planning import Plan, missing_runs
 from papercore.scheduling import devices
 from papercore.scheduling.stacking import lay_out, too_large
 from papercore.scheduling.timing import Estimate, estimate
@@ -19,7 +19,7 @@ NOTEBOOK_S, FIGURE_S = 9.0, 1.2  # rough, on one core: a kernel's start, and eac
 def count(plans: Sequence[Plan]) -> dict[str, Any]:
     """The content of `plan --json`. Notebooks share runs, so their counts overlap."""
     every = all_runs(plans)
-    missing = {config.id for config in common_store(plans).missing(every)}
+    missing = {config.id for config in missing_runs(plans)}
 
     def counts(configs: Sequence[RunConfig]) -> dict[str, int]:
         measurements = sum(isinstance(config, Measurement) for config in configs)
@@ -45,8 +45,8 @@ def all_runs(plans: Sequence[Plan]) -> list[RunConfig]:
 
 def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
     """A table of the notebooks. A run's time and disk go to the first one that needs it."""
-    store, device, counts = common_store(plans), plans[0].session.values["device"], count(plans)
-    missing, note = store.missing(all_runs(plans)), ""
+    store, device, counts = plans[0].store, plans[0].session.values["device"], count(plans)
+    missing, note = missing_runs(plans), ""
     if device.startswith("cuda") and all(gpu.problem for gpu in devices.visible_gpus()):
         device, note = "cpu", " These runs ask for a GPU, but this machine has none that works."
     layout = lay_out(missing, device, jobs, stack)
@@ -81,7 +81,7 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
 def gpu_warning(plans: Sequence[Plan]) -> str:
     """Of runs that are too large for this machine's GPU; or if it has none, for a common one."""
     device = plans[0].session.values["device"]
-    missing = common_store(plans).missing(all_runs(plans))
+    missing = missing_runs(plans)
     if device == "cpu" or not too_large(missing, SMALLEST_GPU):
         return ""
     usual = COMMON_GPU if device.startswith("cuda") else math.inf

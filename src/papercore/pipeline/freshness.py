@@ -39,10 +39,10 @@ def stamp(plan: Plan, inputs: str) -> None:
 def inputs_of(plan: Plan) -> str:
     session = plan.session
     values = {k: v for k, v in session.values.items() if k not in ("device", "jobs", "train")}
-    folders = (session.store.folder(config).path for config in plan.configs)
+    folders = (plan.store.folder(config).path for config in plan.configs)
     runs = _versions(folder / name for folder in folders for name in RUN_FILES)
     style = Path(session.parameters.style or "")
-    files = [plan.notebook.path, *([style] if style.is_file() else [])]
+    files = [plan.notebook.path, *plan.notebook.lenders(), *([style] if style.is_file() else [])]
     return digest([repr([values, session.changed]), runs, _hash(files), _library()])
 
 

@@ -1,92 +1,90 @@
-"""Which parameters a notebook was given, read from the cells that its kernel has run.
+"""Which parameters a notebook was given.
 
-The notebook's file may be unsaved, and the kernel's globals keep names that were deleted from it.
-So the names come from the kernel's history, `In`, and their values from its globals.
+Their values are the kernel's. But its globals also keep names that were deleted from a cell, and
+the variables of the analysis. So the names come from the cells that it has run since the
+`parameters` cell, which are its `In`.
 
-Between the `parameters` cell and the `plan` cell, any assignment to a setting counts. Further down
-is analysis, with variables of its own, so there only a literal or a cell's idea does.
+Up to the `plan` cell, any assignment to a setting counts. Further down only a plain cell of
+literals does, or one that names an idea which it defines.
 """
 
 import ast
 import copy
 import functools
-import re
 import types
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from papercore.data import cells
-from papercore.errors import HINTS
+from papercore.errors import HINTS, UserError
 
-INJECTED = "# Parameters\n"  # how papermill's cell starts
+PAPERMILL = "# Parameters\n"  # how its cell starts
+INJECTED = "_injected"  # when planning: the global with what papermill will inject
 USUAL = {"profile", "figures", "train", "jobs", "device", "outputs", "source"}
 _SCOPES = (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
+_COMPUTED = object()  # in place of a literal
 
 
 @dataclass(frozen=True)
 class Given:
     values: dict[str, Any]  # `...` for those that are left to the profile
     start: int  # the parameters cell's place in the history
+    end: int  # the first cell that has not been read
 
     @staticmethod
-    def read(namespace: Mapping[str, Any], known: Collection[str]) -> "Given":
-        """Outside a kernel, every `known` name in `namespace` counts."""
+    def read(
+        namespace: Mapping[str, Any], known: Collection[str], before: "Given | None" = None
+    ) -> "Given":
+        """What was read `before` stays as it was, until a cell sets it again. Outside a kernel,
+        every `known` name in `namespace` counts."""
         history = [_Cell.parse(source) for source in namespace.get("In", [])]
-        starts = [i for i, cell in enumerate(history) if cell.is_the_parameters_cell]
-        start = starts[-1] if starts else -1
-        written: dict[str, str | None] = (
-            {} if starts else {n: None for n in known if n in namespace}
+        start = max((i for i, cell in enumerate(history) if cell.is_the_parameters), default=-1)
+        if start < 0:
+            found = {name: namespace[name] for name in known if name in namespace}
+            return Given({k: v for k, v in found.items() if not _is_code(k, v)}, start, 0)
+        before = before if before and before.start == start else None
+        written: dict[str, Any] = {}
+        for number in range(before.end if before else start, len(history)):
+            written |= history[number].settings(known, bool(before), is_first=number == start)
+            written |= namespace.get(INJECTED, {}) if number == start else {}
+        values = {name: _value(name, literal, namespace) for name, literal in written.items()}
+        return Given((before.values if before else {}) | values, start, len(history))
+
+
+def _value(name: str, literal: Any, namespace: Mapping[str, Any]) -> Any:
+    """An import or a study's `def train` may have taken the name since."""
+    if not _is_code(name, value := namespace.get(name, ...)):
+        return copy.deepcopy(value)
+    if literal is _COMPUTED:
+        raise UserError(
+            f"`{name}` was set, but a later cell's import or `def` has taken that name. Import "
+            f"the module as in today's notebooks (`{name} as study`), or set it as "
+            f'`variants = [{{"{name}": ...}}]`'
         )
-        overwritten: set[str] = set()
-        planned = False
-        for number, cell in list(enumerate(history))[max(start, 0) :]:
-            planned = planned or cell.makes_a_session
-            assigned = cell.settings(known, planned, is_first=number == start)
-            written |= assigned
-            overwritten = (overwritten | cell.stored | cell.defined) - set(assigned)
-        values = {}
-        for name, expression in written.items():
-            value = namespace.get(name, ...)
-            # `attention` is also a module's name, and `train` that of a study's function.
-            if isinstance(value, types.ModuleType) or (expression and name in overwritten):
-                value = eval(expression, dict(namespace)) if expression else ...
-            values[name] = copy.deepcopy(value)
-        return Given(values, start)
+    return copy.deepcopy(literal)
+
+
+def _is_code(name: str, value: Any) -> bool:
+    return isinstance(value, types.ModuleType) or (name == "train" and callable(value))
 
 
 @dataclass(frozen=True)
 class _Cell:
-    expressions: dict[str, str | None]  # by the name assigned; `None` where several are at once
-    literals: dict[str, Any]  # the same names, with `...` for what is not a literal
-    stored: set[str]  # these, and such names as a loop's
-    defined: set[str]  # its functions and classes
-    annotated: set[str]
-    injected: bool
-    makes_a_session: bool
+    assigned: dict[str, Any]  # by name: its literal, or `_COMPUTED`
+    is_injected: bool
+    is_the_parameters: bool
     is_plain: bool  # it only assigns, imports and displays
+    ideas: set[str]  # the names that are set to something which the cell defines
 
-    @property
-    def is_the_parameters_cell(self) -> bool:
-        usual = "profile" in self.annotated or len(USUAL & set(self.expressions)) >= 3
-        return usual and not self.injected
-
-    def settings(
-        self, known: Collection[str], planned: bool, is_first: bool
-    ) -> dict[str, str | None]:
+    def settings(self, known: Collection[str], planned: bool, is_first: bool) -> dict[str, Any]:
         """Those of its assignments that set a parameter, or are meant to."""
-        if is_first or self.injected:
-            return self.expressions
-        assigned = {n: e for n, e in self.expressions.items() if n in known or n in HINTS}
-        names_an_idea = any(
-            self.defined & set(re.findall(r"\w+", e or "")) for e in assigned.values()
-        )
-        if names_an_idea or not planned:
+        if is_first or self.is_injected:
+            return self.assigned
+        assigned = {n: v for n, v in self.assigned.items() if n in known or n in HINTS}
+        if not planned or self.ideas & set(assigned):
             return assigned
-        is_literal = {name for name, value in self.literals.items() if value is not ...}
-        return {
-            n: e for n, e in assigned.items() if self.is_plain and n in is_literal and n in known
-        }
+        literals = (n for n, value in assigned.items() if value is not _COMPUTED and n in known)
+        return {name: assigned[name] for name in literals if self.is_plain}
 
     @staticmethod
     @functools.lru_cache(maxsize=4096)
@@ -95,26 +93,27 @@ class _Cell:
             tree = ast.parse(source)
         except SyntaxError:
             tree = ast.Module([], [])
-        nodes = list(_outside_functions(tree))
+        lines = [n for n in _outside_functions(tree) if isinstance(n, ast.Assign | ast.AnnAssign)]
         values = {
-            name: line.value if isinstance(target, ast.Name) else None
-            for line in nodes
-            if isinstance(line, ast.Assign | ast.AnnAssign) and line.value
+            name.id: line.value if name is target else None
+            for line in lines
             for target in (line.targets if isinstance(line, ast.Assign) else [line.target])
-            for name in _stored(ast.walk(target))
-            if not name.startswith("_")
+            for name in _names(target)
+            if line.value and isinstance(name.ctx, ast.Store) and not name.id.startswith("_")
         }
-        annotated = _stored(line.target for line in nodes if isinstance(line, ast.AnnAssign))
+        annotated = {ast.unparse(line.target) for line in lines if isinstance(line, ast.AnnAssign)}
+        defined = {
+            node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)
+        }
+        is_injected = source.startswith(PAPERMILL) and not annotated
+        is_usual = "profile" in annotated or len(USUAL & set(values)) >= 3
         plain = ast.Assign | ast.AnnAssign | ast.Expr | ast.Import | ast.ImportFrom
         return _Cell(
-            expressions={name: ast.unparse(v) if v else None for name, v in values.items()},
-            literals={name: _literal(value) for name, value in values.items()},
-            stored=set(_stored(nodes)),
-            defined=set(cells.definitions(source)),
-            annotated=set(annotated),
-            injected=source.startswith(INJECTED) and not annotated,
-            makes_a_session="Session(" in source,
+            assigned={name: _literal(value) for name, value in values.items()},
+            is_injected=is_injected,
+            is_the_parameters=is_usual and not is_injected,
             is_plain=all(isinstance(line, plain) for line in tree.body),
+            ideas={k for k, v in values.items() if v and defined & {n.id for n in _names(v)}},
         )
 
 
@@ -125,12 +124,12 @@ def _outside_functions(node: ast.AST) -> Iterator[ast.AST]:
             yield from _outside_functions(child)
 
 
-def _stored(nodes: Any) -> list[str]:
-    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+def _names(node: ast.AST) -> list[ast.Name]:
+    return [each for each in ast.walk(node) if isinstance(each, ast.Name)]
 
 
 def _literal(value: Any) -> Any:
     try:
         return ast.literal_eval(value)
     except (ValueError, TypeError):
-        return ...
+        return _COMPUTED

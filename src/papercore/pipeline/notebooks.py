@@ -1,8 +1,10 @@
 """The source notebooks."""
 
+import ast
 import contextlib
 import io
-import json
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -69,6 +71,25 @@ class Notebook:
                 f"{fix if isinstance(error, NameError) else 'correct it'}"
             ) from None
 
+    def define(self, functions: Collection[str], namespace: dict[str, Any]) -> None:
+        """Execute these functions' definitions, and nothing else of their cells."""
+        found = {}
+        for _, source in self._cells():
+            with contextlib.suppress(SyntaxError):  # prose, or a cell with a magic
+                nodes = (
+                    node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)
+                )
+                found |= {node.name: node for node in nodes}
+        for name in functions:
+            if name not in found:
+                raise UserError(f"{self.path} defines no `{name}`; {suggest(name, found)}")
+            exec(compile(ast.Module([found[name]], []), f"<{self.name}>", "exec"), namespace)
+
+    def lenders(self) -> list[Path]:
+        """The notebooks that it borrows functions from."""
+        names = re.findall(r"""\.borrow\(\s*["'](.*?)["']""", "".join(s for _, s in self._cells()))
+        return [Notebook.find(name).path for name in dict.fromkeys(names)]
+
     def _run_ideas(self, namespace: dict[str, Any], after: str | None, before: str) -> None:
         """The cells tagged `idea` that lie between two others."""
         cells = self._cells()
@@ -99,9 +120,7 @@ class Notebook:
 
     def namespace(self, injected: dict[str, Any]) -> dict[str, Any]:
         """A kernel's globals before the `plan` cell, if papermill injects these parameters."""
-        namespace = self._up_to_the_parameters[0] | injected
-        plain = json.loads(json.dumps(injected, default=str))
-        lines = "".join(f"{name} = {value!r}\n" for name, value in plain.items())
-        namespace["In"] = [*namespace["In"], INJECTED + lines]
+        namespace = self._up_to_the_parameters[0] | injected | {INJECTED: injected}
+        namespace["In"] = list(namespace["In"])
         self._run_ideas(namespace, "parameters", "plan")
         return namespace

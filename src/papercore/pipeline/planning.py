@@ -1,20 +1,21 @@
 """What the chosen notebooks need, found by running their `plan` cells without a kernel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from papercore.data.settings import parse_value
 from papercore.errors import UserError
+from papercore.pipeline.choosing import Needs, require_figures, runs_of
+from papercore.pipeline.finding import find_runs
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.parameters import Names
 from papercore.pipeline.profiles import find_profile, read_profile
-from papercore.pipeline.session import Needs, Session, require_figures, runs_of
+from papercore.pipeline.session import Session
 from papercore.store.config import RunConfig
-from papercore.store.export import StoreWithExport
-from papercore.store.store import Store
+from papercore.store.store import Store, distinct
 
 FLAGS = {"profile": "--profile {}", "jobs": "--jobs {}", "train": "--no-train or --reuse-export"}
 EXCEPTIONS = ("by_task", "by_problem", "stages")
@@ -26,10 +27,16 @@ class Plan:
     session: Session
     needs: Needs
     injected: dict[str, Any]  # what papermill is to pass on
+    reads_export: bool = False
 
     @cached_property
     def configs(self) -> list[RunConfig]:
         return runs_of(self.needs)
+
+    @cached_property
+    def store(self) -> Store:
+        export_of = self.session.profile if self.reads_export else None
+        return find_runs(self.session.store, self.configs, export_of)
 
     def makes(self, claim: dict[str, Any]) -> bool:
         """Those of `session.compare` are in no plan, and are made whenever the notebook runs."""
@@ -39,10 +46,8 @@ class Plan:
         )
 
 
-def common_store(plans: Sequence[Plan]) -> Store:
-    """It has an export behind it only if every plan reads one, as the explorer does alone."""
-    stores = (plan.session.store for plan in plans)
-    return min(stores, key=lambda store: isinstance(store, StoreWithExport))
+def missing_runs(plans: Sequence[Plan]) -> list[RunConfig]:
+    return distinct(config for plan in plans for config in plan.store.missing(plan.configs))
 
 
 def plan(notebook: Notebook, injected: dict[str, Any]) -> Plan:
@@ -86,7 +91,9 @@ def plan_notebooks(
     for key in ("outputs", "device", "source"):
         if len({session.values[key] for session in sessions}) > 1:
             raise UserError(f"`{key}` differs between the notebooks; give one with --{key}")
-    return [each for each in plans if each.needs]
+    plans = [each for each in plans if each.needs]
+    reads_export = all(each.session.export_suffices for each in plans)  # as the explorer's alone
+    return [replace(each, reads_export=reads_export) for each in plans]
 
 
 def _plan_with(notebook: Notebook, values: dict[str, Any], changes: dict[str, Any]) -> Plan:

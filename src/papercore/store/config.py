@@ -16,9 +16,9 @@ from papercore.data import cells
 from papercore.data.files import hash_files
 from papercore.data.folders import locate_own
 from papercore.data.own_code import OwnCode, is_own, short_name
-from papercore.data.settings import Settings
 from papercore.errors import UserError
-from papercore.store.cost import GPU_WORKER_BYTES, WORKER_BYTES
+from papercore.store.cost import Costs
+from papercore.store.labels import Labels
 
 if TYPE_CHECKING:
     from torch import nn
@@ -34,7 +34,7 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-class RunConfig(Settings):
+class RunConfig(Labels, Costs):
     """A frozen, validated description of one run. Each kind of run has a subclass.
 
     Fields that are `None` stay out of the hash. So give a new field the default `None`, with
@@ -98,86 +98,10 @@ class RunConfig(Settings):
         """A few words for the folder's name."""
         return short_name(self.study).lower().removesuffix("config") or "own"
 
-    def data_name(self) -> str:
-        """The task or data set, with which every slug starts."""
-        return self.slug().partition("-")[0]
-
-    def title(self) -> str:
-        """The task or data set, as figures name it."""
-        return self.data_name()
-
-    def label(self) -> str:
-        """Its entry in a legend: the `variant` of a frame."""
-        return self.slug()
-
-    def sizes(self) -> dict[str, Any]:
-        """For the line under a figure: values by phrase, as in `{"depth {}": 5}`."""
-        return {}
-
-    def columns(self) -> dict[str, Any]:
-        """Its settings, as a frame has them."""
-        return self.model_dump()
-
-    def rows_due(self) -> list[dict[str, Any]]:
-        """The rows that it logs unless it diverges, with `None` for each measured value."""
-        return []
-
-    def row_count(self) -> int:
-        """The fewest lines of metrics that it has when it is done."""
-        return len(self.rows_due())
-
-    def frame_rows(self, rows: list[dict[str, Any]], facts: dict[str, Any]) -> list[dict[str, Any]]:
-        """The logged rows, with whatever follows from them that a frame should have."""
-        return rows
-
     def data_id(self) -> str:
         """The data's checksum, or the version of its generator. By default, of its `file_keys`."""
         files = [Path(name) for key in self.file_keys if (name := getattr(self, key))]
         return hash_files(*files) if files else "none"
-
-    def cost(self) -> float:
-        """Rough seconds on one core. The estimate of the time left uses only their ratios."""
-        return 1.0
-
-    def gpu_speed_up(self) -> float:
-        """Roughly, a GPU's over one core. It only sizes trials and Slurm's jobs."""
-        return 30
-
-    def memory_bytes(self) -> float:
-        """A generous guess at the worker's peak memory."""
-        return WORKER_BYTES
-
-    def gpu_bytes(self) -> float:
-        """Likewise, of a GPU's memory. Evaluation there takes larger batches."""
-        return self.memory_bytes() - WORKER_BYTES + 0.5e9
-
-    def host_bytes(self) -> float:
-        """Likewise, of main memory beside a GPU: its data and saved states, but no activations."""
-        return GPU_WORKER_BYTES + min(4e9, self.memory_bytes() - WORKER_BYTES)
-
-    def shortened(self, cost: float, cache: Path) -> tuple["RunConfig", float]:
-        """A run of this shape to time, of about `cost`; and how many of it make this one."""
-        return self.model_copy(update={"seed": 0}) if hasattr(self, "seed") else self, 1.0
-
-    def kept_weights(self) -> int:
-        """How many copies of the model its folder will hold, besides the state."""
-        return 1
-
-    def metrics_bytes(self) -> float:
-        return 50_000
-
-    def shares_a_process(self) -> bool:
-        """Whether it may take turns with other runs in a GPU's one process. A user's code may
-        not, since it can keep state in its globals, or draw from generators that all share."""
-        return False
-
-    def stack_key(self) -> str | None:
-        """The same for runs that can be trained as one model; `None` for one that runs alone."""
-        return None
-
-    def stack_bytes(self) -> float:
-        """A generous guess at the device memory that it takes as a member of a stack."""
-        return self.memory_bytes()
 
     def continues_from(self) -> range:
         """Epoch counts of shorter runs that this one can resume from."""

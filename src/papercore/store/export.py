@@ -6,7 +6,7 @@ rerun really trains again.
 
 import gzip
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from papercore.data.files import write_bytes
@@ -48,18 +48,22 @@ def export(store: Store, configs: Iterable[RunConfig], results: Path) -> None:
 
 
 class StoreWithExport(Store):
-    """What the store itself has not finished is looked for in the exports of `results`."""
+    """What the store itself has not finished is looked for in `exports`."""
 
-    def __init__(self, outputs: str | Path | None, results: Iterable[Path]) -> None:
+    def __init__(
+        self,
+        outputs: Path,
+        exports: Sequence[Path],
+        by_standard_id: bool = False,
+        exports_alone: bool = False,
+    ) -> None:
         super().__init__(outputs)
-        self.exports = [folder / "runs" for folder in results if (folder / "runs").is_dir()]
-        self.standing_in: dict[str, str] = {}  # by a run's id, that of the one to read for it
-        self.only_exported: set[str] = set()  # ids for which the store's own run is passed over
+        self.exports, self.by_standard_id, self._alone = exports, by_standard_id, exports_alone
 
     def folder(self, config: RunConfig) -> RunFolder:
-        id = self.standing_in.get(config.id, config.id)
+        id = config.standard_id() if self.by_standard_id else config.id
         own, *exported = (RunFolder(path / id) for path in (self.path, *self.exports))
-        places = exported if config.id in self.only_exported else [own, *exported]
+        places = exported if self._alone else [own, *exported]
         finished = (folder for folder in places if folder.is_finished())
         unreadable = (folder for folder in exported if (folder.path / "outcome.json").exists())
-        return next(finished, None) or next(unreadable, own)
+        return next(finished, None) or next(unreadable, places[0] if places else own)

@@ -1,0 +1,168 @@
+"""The first part of a `Session`: a notebook's parameters, and the figures that they choose."""
+
+import json
+import shlex
+import types
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from papercore.analysis.claims import claim_id
+from papercore.analysis.style import require_style
+from papercore.data import cells
+from papercore.errors import (
+    UserError,
+    require_unix,
+    say,
+    suggest,
+)
+from papercore.pipeline import origin, parameters
+from papercore.pipeline.given import Given
+from papercore.pipeline.notebooks import Notebook
+from papercore.report.results import SHIPPED
+from papercore.store.config import RunConfig, own_study
+from papercore.store.parameters import OwnParameters, StudyParameters
+from papercore.store.store import with_parents
+
+if TYPE_CHECKING:
+    pass
+
+Needs = Mapping[str, Sequence[RunConfig]]
+Runs = Sequence[RunConfig] | Callable[[], Sequence[RunConfig]]
+
+
+class Choosing:
+    def __init__(
+        self,
+        name: str,
+        namespace: dict[str, Any],
+        schema: type[StudyParameters] | type[RunConfig] | str,
+        aliases: Mapping[str, str] | None = None,
+        unused: Collection[str] = (),
+    ) -> None:
+        require_unix()
+        self._name = Notebook.find(name).name
+        cells.use(namespace)
+        schema = own_study(schema) if isinstance(schema, str) else schema
+        schema = OwnParameters.of(schema) if issubclass(schema, RunConfig) else schema
+        names = parameters.Names.of(schema, unused)
+        before = getattr(namespace.get("session"), "_given", None)
+        given = Given.read(namespace, names.known, before)
+        resolved = parameters.resolve(self._name, given, schema, names)
+        self.names, self.values, self.changed = resolved.names, resolved.values, resolved.changed
+        self.parameters, self.profile = resolved.parameters, self.values["profile"]
+        if self.parameters.style:
+            require_style(self.parameters.style)
+        # What was spelt out gets its declared type, so "1e-3" becomes a number. Nothing is added.
+        spelt = (key for key, value in given.values.items() if value is not ...)
+        for key in (key for key in spelt if key in self.values):
+            is_code = isinstance(namespace.get(key), types.ModuleType | types.FunctionType)
+            if not (is_code or cells.is_from_a_cell(self.values[key])):
+                namespace[key] = self.values[key]
+        self._ideas = {name: cells.find(name) for name in cells.names_in(self.values)}
+        self._namespace, self._given = namespace, given
+        self.imported = self.values["source"] == "imported"
+        self.needs: Needs = {}  # those that were last trained
+        self._mentioned: set[tuple[str, str]] = set()
+        self._aliases = aliases or {}
+        self._offered: dict[str, list[str]] = {}  # each id, and the names that it answers to
+
+    def select(self, ids: Iterable[str], default: bool = True) -> list[str]:
+        """Those of `ids` that `figures` asks for. If it is empty: all of them, when `default`."""
+        ids = list(ids)
+        for id in ids:
+            others = (a + id[len(b) :] for a, b in self._aliases.items() if _covers(b, id))
+            self._offered[id] = [id, *others]
+        if not self.values["figures"]:
+            return ids if default else []
+        return [id for id in ids if any(self._answers(id, name) for name in self.values["figures"])]
+
+    def select_case(self, claim: str, case: object, cases: Sequence[object]) -> list[str]:
+        """`select` for a claim on one task or problem, which by default is one of `cases`.
+
+        The first of `cases` has the claim's bare id. The others append theirs, after a slash.
+        """
+        return self.select([claim_id(claim, case, cases)], default=case in cases)
+
+    def need(self, ids: Iterable[str], runs: Runs, default: bool = True) -> Needs:
+        """For `needs`: these runs, under each of `ids` that `select` keeps. Runs that take long
+        to list, or that not every profile can make, may be given as a function."""
+        if not (chosen := self.select(ids, default)):
+            return {}
+        return dict.fromkeys(chosen, runs() if callable(runs) else runs)
+
+    def need_case(self, claim: str, case: object, cases: Sequence[object], runs: Runs) -> Needs:
+        """`need` for a claim on one task or problem, as in `select_case`."""
+        return self.need([claim_id(claim, case, cases)], runs, default=case in cases)
+
+    def borrow(self, notebook: str, *functions: str) -> None:
+        """Define these functions here, from the cells of the notebook that explains them."""
+        Notebook.find(notebook).define(functions, self._namespace)
+
+    def offers(self, name: str) -> bool:
+        return any(self._answers(id, name) for id in self._offered)
+
+    def absent(self, needs: Needs | None = None) -> list[str]:
+        """What a whole run leaves out, apart from further cases and what takes a reader's idea."""
+        have = self.needs if needs is None else needs
+        ids = [] if self.values["figures"] else [id for id in self._offered if id not in have]
+        return [id for id in ids if "/" not in id and not id.startswith(("probes", "own-"))]
+
+    def command(self, id: str) -> str:
+        """The one that draws this figure with these parameters."""
+        words = ["papercore", "run", self._name.partition("_")[0], "--profile", self.profile]
+        for key, value in origin.portable(self.changed).items():
+            words += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
+        words += ["--source", "imported"] * self.imported
+        words += ["--reuse-export"] * (self.profile == SHIPPED)
+        return shlex.join([*words, "--figure", origin.portable(id)])
+
+    @property
+    def label(self) -> str:
+        """The profile, as every figure names it."""
+        kind = {"smoke": " (a test of the code)", "quick": " (a demonstration)"}
+        changes = f", with changed {', '.join(self.changed)}" if self.changed else ""
+        if self.imported:
+            return f"imported runs that match the {self.profile} profile{changes}"
+        return f"{self.profile} profile{kind.get(self.profile, '')}{changes}"
+
+    def _require_current(self) -> None:
+        """A changed parameters cell is an error. Any other cell may only share a setting's name."""
+        now, before = Given.read(self._namespace, self.names.known, self._given), self._given
+        for name in {**before.values, **now.values}:
+            value, as_given = now.values.get(name, ...), before.values.get(name, ...)
+            same = [as_given] if as_given is ... else [as_given, self.values.get(name)]
+            if repr(value) in map(repr, same):
+                continue
+            changed = f"`{name}` has changed since the plan cell ran"
+            if now.start != before.start:
+                raise UserError(f"{changed}; run it, and the cells below")
+            if (name, repr(value)) not in self._mentioned:
+                self._mentioned.add((name, repr(value)))
+                say(f"{changed}. If it is meant as a setting, run that cell and those below.")
+        for name in (name for name, file in self._ideas.items() if cells.find(name) != file):
+            raise UserError(
+                f"`{name}` has changed since the plan cell ran; run it, and those below"
+            )
+
+    def _answers(self, id: str, name: str) -> bool:
+        return any(_covers(name, known.lower()) for known in self._offered[id])
+
+
+def require_figures(names: Iterable[str], sessions: Sequence[Choosing]) -> None:
+    known = [id for session in sessions for id in session._offered]
+    for name in names:
+        if not any(session.offers(name) for session in sessions):
+            raise UserError(f"`figures`: there is no {name!r}; {suggest(name, known)}")
+
+
+def runs_of(needs: Needs) -> list[RunConfig]:
+    return with_parents(config for runs in needs.values() for config in runs)
+
+
+def _covers(name: str, id: str) -> bool:
+    """`fig1` covers `fig1b` and `fig1btop`, but not `fig10a`. A claim covers only itself."""
+    return id == name or (
+        id.startswith(name)
+        and (id[len(name)].isalpha() or (id.startswith("own-") and id[len(name)] == "-"))
+        and "/" not in id
+    )

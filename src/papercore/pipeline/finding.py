@@ -1,0 +1,58 @@
+"""Where a notebook's runs are read from: the user's store, an export, or their imports."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from papercore.data.folders import checkout
+from papercore.pipeline.profiles import project_root
+from papercore.report.results import SHIPPED
+from papercore.scheduling.devices import say_once
+from papercore.store.config import RunConfig
+from papercore.store.export import StoreWithExport
+from papercore.store.imported import ImportedStore
+from papercore.store.store import Store, with_parents
+
+
+def find_runs(own: Store, configs: Sequence[RunConfig], export_of: str | None) -> Store:
+    """A store that knows each of these runs' folder. With a profile's name in `export_of`, its
+    export and the shipped one stand in for runs that the user has not finished.
+
+    Runs from different places are not mixed where that can be avoided. If the user has only some
+    and an export has all, the export's are read: `quick` shares a few with `laptop`, and those of
+    another CPU would shift its findings. And a user's copy of a data set may differ a little from
+    the published one, which gives other ids; an export that has all those runs stands in.
+    """
+    if export_of is None or isinstance(own, ImportedStore):
+        return own
+    found = StoreWithExport(own.outputs, exports := _exports(own.outputs, export_of))
+    others = [config for config in configs if config.standard_id() != config.id]
+    standard = StoreWithExport(own.outputs, exports, by_standard_id=True)
+    if found.missing(others) and not standard.missing(others):
+        say_once(f"Your {others[0].title()} is not the standard text. The export's runs used that.")
+        found = standard
+    alone = StoreWithExport(own.outputs, exports, found.by_standard_id, exports_alone=True)
+    return alone if own.missing(configs) and not alone.missing(configs) else found
+
+
+def _exports(outputs: Path, profile: str) -> list[Path]:
+    """In the outputs, in the project, and in the clone that papercore runs from."""
+    homes = [outputs, *(root / "outputs" for root in (project_root(), checkout()) if root)]
+    folders = (home / name / "runs" for name in (profile, SHIPPED) for home in homes)
+    return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+
+
+def to_train(store: Store, configs: Sequence[RunConfig]) -> list[RunConfig]:
+    """All but what an export covers. It has no weights, so a run that is still to be measured
+    is trained again."""
+    local = Store(store.outputs)
+    return with_parents(c for c in configs if store.folder(c) == local.folder(c))
+
+
+def how_to_get(store: Store, profile: str) -> str:
+    """Advice, where the shipped runs were asked for and are not here."""
+    if profile != SHIPPED or not isinstance(store, StoreWithExport) or store.exports:
+        return ""
+    return (
+        f"The shipped runs come with a clone of papercore's repository, and not with an installed "
+        f"copy. Copy a clone's outputs/{SHIPPED} into {store.outputs.name}/, or train them."
+    )

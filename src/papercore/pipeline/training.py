@@ -1,0 +1,117 @@
+"""The second part of a `Session`: getting its runs, and reading them as frames."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from papercore.attention.measurements import LandscapeConfig
+from papercore.errors import (
+    InterruptedTrainingError,
+    UserError,
+    counted,
+    say,
+    suggest,
+)
+from papercore.pipeline import finding
+from papercore.pipeline.choosing import Choosing, Needs, runs_of
+from papercore.scheduling.queue import train_missing
+from papercore.store.config import Measurement, RunConfig
+from papercore.store.folder import DamagedRunError
+from papercore.store.imported import ImportedStore
+from papercore.store.store import Store, with_parents
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NO_TRAIN, READ_EXPORT = "PAPERCORE_NO_TRAIN", "PAPERCORE_READ_EXPORT"  # set by `papercore run`
+
+
+class Training(Choosing):
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self._own = (ImportedStore if self.imported else Store)(self.values["outputs"])
+        self.store = self._own  # once the runs are loaded: where they were found
+        self.export_suffices = self._trained = False
+        self._damaged: dict[str, DamagedRunError] = {}
+
+    def read_export_if_complete(self, needs: Needs) -> None:
+        """Have `papercore run` read the shipped runs, if nothing is then left to train."""
+        configs = runs_of(needs)
+        found = finding.find_runs(self._own, configs, self.profile)
+        self.export_suffices = not found.missing(configs)
+
+    def describe(self, needs: Needs) -> "pd.DataFrame":
+        """For each data set and kind of run: how many, and roughly how long on one core."""
+        import pandas as pd
+
+        runs = runs_of(needs)
+        rows = [(run.data_name(), getattr(run, "kind", "training"), run.cost()) for run in runs]
+        groups = pd.DataFrame(rows, columns=["data", "kind", "seconds"]).groupby(
+            ["data", "kind"], sort=False
+        )
+        minutes = (groups["seconds"].sum() / 60).round(1)
+        return pd.DataFrame({"runs": groups.size(), "core-minutes, roughly": minutes})
+
+    def _load(self, needs: Needs) -> None:
+        """Train what is missing, as far as `train` allows."""
+        configs, train = runs_of(needs), self.values["train"]
+        commanded = bool(os.environ.get(NO_TRAIN))
+        may_train = not (commanded or train is False or self.imported)
+        reads_export = os.environ.get(READ_EXPORT) if commanded else not train
+        if may_train:
+            self._own.reopen_damaged(configs)
+        self.store = finding.find_runs(self._own, configs, self.profile if reads_export else None)
+        if (missing := self.store.missing(configs)) and may_train:
+            self._train(finding.to_train(self.store, configs))
+        else:
+            say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
+            if missing and (hint := finding.how_to_get(self.store, self.profile)):
+                say(hint)
+        self._damaged = self.store.damaged(configs)
+        for error in self._damaged.values():
+            say(f"{error.run} is damaged: {error.problem}; {error.remedy}.")
+        self.needs, self._trained = needs, True
+
+    def _train(self, configs: list[RunConfig]) -> None:
+        device, jobs = self.values["device"], self.values["jobs"]
+        try:
+            failures = train_missing(self._own, configs, device=device, jobs=jobs)
+        except KeyboardInterrupt:
+            raise InterruptedTrainingError from None
+        if failures:
+            raise UserError("\n".join(map(str, failures)))
+
+    def frame(self, id: str) -> "pd.DataFrame":
+        """The finished runs of a figure or claim, as `papercore.load_runs` gives them."""
+        self._require_trained()
+        if id not in self.needs:
+            raise UserError(f"{id!r} is not selected; {suggest(id, self.needs)}")
+        return self._frame(self.needs[id])
+
+    def results(self, id: str) -> Any:
+        """The grids that the same runs have measured, as `attention.Landscapes`."""
+        from papercore.attention.landscapes import Landscapes
+
+        return Landscapes.of(self.frame(id))
+
+    def _frame(self, configs: Sequence[RunConfig]) -> "pd.DataFrame":
+        from papercore.analysis.frames import frame_of
+
+        runs = ((config, self.store.folder(config)) for config in configs)
+        frame = frame_of(runs, self.parameters.varied_keys())
+        if any(isinstance(config, LandscapeConfig) for config in configs):
+            frame.attrs["source"] = lambda: (self.store, configs)  # see `Landscapes.of`
+        return frame
+
+    def _sound_training_runs(self) -> list[RunConfig]:
+        sound = (config for config in runs_of(self.needs) if config.id not in self._damaged)
+        return [config for config in sound if not isinstance(config, Measurement)]
+
+    def _damage_in(self, runs: Sequence[RunConfig]) -> str:
+        found = (self._damaged.get(config.id) for config in with_parents(runs))
+        return " ".join(f"The run {e.run} is damaged: {e.problem}." for e in found if e)
+
+    def _require_trained(self) -> None:
+        self._require_current()
+        if not self._trained:
+            raise UserError("the runs are not loaded yet; run the cell with `session.train` first")
