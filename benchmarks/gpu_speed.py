@@ -56,9 +56,10 @@ def microseconds(*steps: Step) -> float:
     """For one of the steps, when each has a lane: the median of five rounds of 0.3 seconds."""
 
     def lane(work: Step, count: int) -> None:
+        pace = streams.Pace()
         for _ in range(count):
             work()
-            streams.between_steps()
+            pace.after_a_step()
 
     def repeated(count: int) -> None:
         loops = [functools.partial(lane, work, count) for work in steps]

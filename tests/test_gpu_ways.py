@@ -30,7 +30,7 @@ from papercore.scheduling.queue import train_missing
 from papercore.scheduling.stacking import lay_out
 from papercore.store.folder import NO_MEMORY
 from papercore.store.store import Store
-from papercore.training import run
+from papercore.training import capture, run
 from papercore.training.execute import execute
 
 needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux")
@@ -47,6 +47,9 @@ def late(q, k, v):
 
 def noisy(q, k, v):
     return (q @ k.mT + torch.rand_like(q[..., :1])).softmax(-1) @ v
+
+def dropping(q, k, v):
+    return torch.dropout((q @ k.mT).softmax(-1), 0.01, q.requires_grad) @ v
 
 def reading(q, k, v):
     return (q @ k.mT / q.abs().max().item()).softmax(-1) @ v
@@ -137,8 +140,10 @@ def test_an_overflow_of_float16_is_no_divergence(gpu, store, follows, monkeypatc
     state = store.folder(wild).load("state")
     assert state["step"] > 0 and all(t.isfinite().all() for t in state["parts"]["model"].values())
     assert not store.folder(wild).metrics()
-    assert trained_on(store, wild, gpu).status() == "done"
-    assert ways(store, wild) == ["fused", "vmap"]
+    third = calm.model_copy(update={"seed": 3})
+    assert stacked(store, [wild, third], gpu) == ["outgrown", "done"]
+    trained_on(store, wild, gpu)
+    assert (ways(store, wild)[-1], ways(store, third)) == ("vmap", ["fused"])
     follows(calm)
 
 
@@ -151,6 +156,13 @@ def test_a_stack_that_does_not_fit_is_split_and_takes_no_slower_way(gpu, store, 
     monkeypatch.setattr(choice, "fused", lambda *_: torch.empty(2**60, device=gpu))
     configs = [fusable(seed=seed) for seed in (1, 2)]
     assert execute(configs, [*map(store.folder, configs)], gpu) == [("split", NO_MEMORY)] * 2
+
+
+def test_a_stack_whose_graph_does_not_fit_is_split_too(gpu, store, monkeypatch):
+    monkeypatch.setattr(capture.Graph, "replay", lambda _: torch.empty(2**60, device=gpu))
+    configs = [tiny(seed=seed) for seed in (1, 2)]
+    assert execute(configs, [*map(store.folder, configs)], gpu) == [("split", NO_MEMORY)] * 2
+    assert "not using CUDA graphs" in trained_on(store, configs[0], gpu).log.read_text()
 
 
 @pytest.mark.parametrize(
@@ -203,6 +215,7 @@ def test_keyed_dropout_drops_its_share_afresh():
     [
         ("late", "steps", "Python's own state"),
         ("reading", "steps", "synchronizing"),
+        ("dropping", "graph", "draws random numbers"),
         ("noisy", "graph", "not using vmap"),
     ],
 )
@@ -215,7 +228,7 @@ def test_own_attention_that_a_way_cannot_take_falls_to_the_next(
     assert words in trained_on(store, configs[0], gpu).log.read_text()
     assert ways(store, configs[0])[-1] == way
     configs[0].own_code["attention"].forget()
-    follows(configs[0])
+    follows(configs[0], 0.02)
 
 
 def test_under_vmap_a_mask_that_leaves_a_query_blind_is_still_an_error(gpu, store, tmp_path):
@@ -332,7 +345,7 @@ def test_the_papers_profile_trains_through_the_fused_kernels(gpu, store, tmp_pat
         monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     sizes = FUSED | {"seeds": "1,2", "masks": "topk", "n_train": 4, "epochs": 1, "dropout": 0.01}
     sets = [f"--set={key}={value}" for key, value in sizes.items()]
-    where = ["--device", "cpu", "--stack", "2"] if gpu == "cpu" else []
+    where = ["--device", "cpu", "--stack", "2"] if gpu == "cpu" else ["--device", "cuda"]
     papercore("run", "01", "--profile", "paper", "--figure", "fig1btop", *sets, *where)
     attempts = [folder.provenance()[-1] for folder in store.folders()]
     assert {(each["way"], each["precision"], each["stack"]) for each in attempts} == {

@@ -62,7 +62,7 @@ def batch(number, device="cpu"):
 
 
 def trained(device, make, graph, loss=error, accumulate=1, factor=lambda n: 0.9**n, steps=18):
-    model, losses = network(device), []
+    model, losses, pace = network(device), [], streams.Pace()
     step = Stepper(model, loss, make(model), clip=0.5, graph=graph)
     for number in range(steps * accumulate):
         seed_draws(torch.device(device), number)
@@ -70,7 +70,7 @@ def trained(device, make, graph, loss=error, accumulate=1, factor=lambda n: 0.9*
             losses.append(step.add(batch(number, device)))
         else:
             losses.append(step(batch(number, device), factor=factor(number // accumulate)))
-        streams.between_steps()
+        pace.after_a_step()
     return model.state_dict(), torch.stack(losses)
 
 
@@ -165,6 +165,29 @@ class Unwatched:
 
     def count(self):
         return int(self.scratch.numpy()[0])
+
+
+@pytest.mark.parametrize("clears", [False, True])
+def test_graphs_leave_unused_and_outside_weights_as_ordinary_steps_do(gpu, heard, clears):
+    """Two heads take turns, and a scale belongs to the optimiser but not to the model."""
+
+    def weights(graph):
+        torch.manual_seed(0)
+        heads = nn.ModuleList([nn.Linear(4, 1), nn.Linear(4, 1)]).to(gpu)
+        every = [*heads.parameters(), scale := nn.Parameter(torch.ones((), device=gpu))]
+        optimizer = torch.optim.AdamW(every, 0.01, weight_decay=0.5, fused=True)
+        step = Stepper(heads, lambda m, x, n: scale * error(m[n], x), optimizer, graph=graph)
+        for number in range(24):
+            if clears:
+                optimizer.zero_grad()
+            if number % 4 > 1:
+                step.add(batch(1, gpu), number % 2)
+            step(batch(2, gpu), number % 2)
+        return every
+
+    found = weights(graph=True)
+    assert (heard.lines, heard.facts["way"]) == ([], "graph")
+    assert_same(found, weights(graph=False))
 
 
 def test_a_rate_that_changes_late_is_followed(gpu, heard):
@@ -282,15 +305,16 @@ def test_lanes_take_turns_in_order():
         started.add(name)
         while len(started) < 3:
             streams.wait()
+        pace = streams.Pace()
         for _ in range(3 * streams.STEPS_PER_TURN):
             order.append(name)
-            streams.between_steps()
+            pace.after_a_step()
         return threading.get_ident()
 
     order, started = [], set()
     assert len(set(streams.side_by_side([lambda n=n: loop(n) for n in "abc"]))) == 3
     turns = [name for name, _ in itertools.groupby(order)]
-    assert turns == turns[:3] * 3 and sorted(turns[:3]) == ["a", "b", "c"]
+    assert turns[:12] == turns[:3] * 4 and sorted(turns[:3]) == ["a", "b", "c"]
 
 
 @pytest.mark.cuda

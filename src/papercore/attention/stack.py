@@ -32,6 +32,7 @@ class Stacked(nn.Module):
 
     way: ClassVar[str | None] = None  # for the provenance
     precision: ClassVar[str | None] = None
+    tolerances: ClassVar[tuple[float, float]]  # in its proof: of logits, and of a tensor's gradient
     doubt = ""  # if set, why numbers that are not finite need not mean that a run has diverged
 
     def __init__(
@@ -128,6 +129,8 @@ class StackStepper(Stepper):
             model.config.optimizer == "adam",
         )
         super().__init__(model, loss, rule, MAX_GRADIENT_NORM, graph=True)
+        if self._graphs:  # half of the stack with a graph is faster than all of it without
+            self._graphs.must_fit = len(rates) > 1
         self._single, self._moments = single, rule.state.get(model.weights)
 
     def _clip(self) -> None:
@@ -137,7 +140,7 @@ class StackStepper(Stepper):
 
     def _report(self, is_captured: bool) -> None:
         if self.model.way:
-            ways.took(self.model.way, self.model.precision or self._precision)
+            ways.took(self.model.way, self.model.precision or self.precision)
         else:
             super()._report(is_captured)
 

@@ -73,10 +73,10 @@ class _TimedRun(OwnRun):
 
     def _a_round(self, total: int) -> Generator[int, None, float]:
         """Returns the seconds that all steps take."""
-        first, done = self.now(), 0
+        first, done, pace = self.now(), 0, streams.Pace()
         while done < total and not (self.config.is_own_study and self.now() - first > OWN_STUDY_S):
             yield done
-            streams.between_steps()
+            pace.after_a_step()
             done += 1
         return (self.now() - first) * total / max(1, done)
 

@@ -12,6 +12,7 @@ FLOPS_PER_S = 25e9
 LAYER_PASS_S = 5e-4  # Python's share of one pass through one layer, whatever its size
 WORKER_BYTES = 0.9e9  # before it has any tensor
 GPU_WORKER_BYTES = 3e9  # likewise, of main memory, with CUDA's libraries
+GRAPH_BYTES = 8e9  # a step with more tensors gains nothing from a CUDA graph, which doubles them
 
 
 def seconds(
@@ -44,7 +45,11 @@ class Costs(Settings):
 
     def gpu_bytes(self) -> float:
         """Likewise, of a GPU's memory. Evaluation there takes larger batches."""
-        return self.memory_bytes() - WORKER_BYTES + 0.5e9
+        tensors = self.memory_bytes() - WORKER_BYTES
+        return tensors * (2 if self.suits_graphs() else 1) + 0.5e9
+
+    def suits_graphs(self) -> bool:
+        return self.memory_bytes() - WORKER_BYTES < GRAPH_BYTES
 
     def host_bytes(self) -> float:
         """Likewise, of main memory beside a GPU: its data and saved states, but no activations."""

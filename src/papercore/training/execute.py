@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import pkgutil
-import re
 import sys
 import threading
 import traceback
@@ -170,20 +169,13 @@ def _own_code(config: RunConfig, folder: RunFolder) -> Iterator[None]:
         yield
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch has a class for only some of its ways of saying so."""
-    words = "can't allocate memory|CUDA error: out of memory|_STATUS_ALLOC_FAILED"
-    said = isinstance(error, RuntimeError) and re.search(words, str(error))
-    return bool(said) or isinstance(error, MemoryError | torch.OutOfMemoryError)
-
-
 def in_a_line(error: Exception) -> str:
     cause: BaseException | None = error
     while cause:  # torch raises an error of its own after a write fails
         if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return DISK_FULL
         cause = cause.__context__
-    if is_out_of_memory(error):
+    if ways.is_out_of_memory(error):
         return NO_MEMORY
     first_line = str(error).partition("\n")[0]
     return first_line if isinstance(error, UserError) else f"{type(error).__name__}: {first_line}"

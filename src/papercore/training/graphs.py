@@ -16,13 +16,13 @@ from torch import Tensor, nn
 from papercore.training import capture, ways
 from papercore.training.draws import Draws
 from papercore.training.python_state import PythonState, unchanged
-from papercore.training.ways import UnfitError
+from papercore.training.ways import UnfitError, is_out_of_memory
 
 PROOFS, MAX_SHAPES = 2, 512
 LOSS_TOLERANCE = 1e-3
 MOVE_TOLERANCE = 0.1  # Adam makes a whole step of the rounding in a gradient that should be zero
 _PLAIN = (type(None), bool, int, float, str)
-Work = Callable[..., tuple[Tensor, ...]]
+Work = Callable[..., tuple[Any, ...]]  # it returns the loss, and then tensors or `None`
 
 
 @dataclass
@@ -38,7 +38,7 @@ class _Recorded:
             if isinstance(place, Tensor):
                 place.copy_(value) if isinstance(value, Tensor) else place.fill_(value)
         self.graph.replay()
-        return tuple(value.clone() for value in self.graph.result)
+        return tuple(value if value is None else value.clone() for value in self.graph.result)
 
 
 class Graphs:
@@ -47,23 +47,26 @@ class Graphs:
     def __init__(
         self,
         model: nn.Module,
+        weights: Sequence[Tensor],
         loss: object,
         optimizers: Sequence[torch.optim.Optimizer],
         on_change: Callable[[bool], None],
     ) -> None:
         self._model, self._loss, self._optimizers = model, loss, optimizers
-        self._device, self._on_change = next(model.parameters()).device, on_change
+        self._weights, self._device, self._on_change = weights, weights[0].device, on_change
         self._recorded: dict[Hashable, _Recorded | None] = {}
         self._first_rates: list[Any] | None = None
-        self._rates_vary = self._given_up = False
+        self._rates_vary, self.is_in_use = False, True
+        self._from_the_host: list[tuple[dict[str, Any], str]] = []  # optimisers' counts
+        self.must_fit = False  # whether running out of memory is an error, or ends the graphs
 
-    def run(self, work: Work, batch: Sequence[Any], kind: Hashable) -> tuple[Tensor, ...]:
-        """`work(*batch)`. Steps of one `kind` and shape launch the same kernels."""
-        if self._given_up:
+    def run(self, work: Work, batch: Sequence[Any]) -> tuple[Any, ...]:
+        """`work(*batch)`. No weight may have a gradient before it, or after."""
+        if not self.is_in_use:
             return work(*batch)
         try:
             rates = self._rates()
-            key = kind, self._model.training, self._settings(), *map(self._shape, batch)
+            key = work.__name__, self._model.training, self._settings(), *map(self._shape, batch)
         except UnfitError as error:
             self._give_up(error)
             return work(*batch)
@@ -127,7 +130,7 @@ class Graphs:
             finally:
                 end.restore()
         except Exception as error:
-            if is_stepping:  # the step's own error
+            if is_stepping or (self.must_fit and is_out_of_memory(error)):
                 raise
             self._give_up(error)
         return work(*batch) if result is None else result
@@ -148,10 +151,14 @@ class Graphs:
             recorded = self._recorded[key] = self._record(work, batch, rates, python)
             start.restore()
         found = recorded.replay([*batch, *rates])
-        weights = len(list(self._model.parameters()))
-        is_right = _agree(found, expected, None, LOSS_TOLERANCE) and all(
-            _agree(start.tensors[part], end.values[part], start.values[part], MOVE_TOLERANCE)
-            for part in (slice(weights), slice(weights, len(start.tensors)))
+        weights, rest = slice(len(self._weights)), slice(len(self._weights), len(start.tensors))
+        is_right = (
+            _agree(found[:1], expected[:1], None, LOSS_TOLERANCE)
+            and _agree(found[1:], expected[1:], None, MOVE_TOLERANCE)
+            and _agree(
+                start.tensors[weights], end.values[weights], start.values[weights], MOVE_TOLERANCE
+            )
+            and _agree(start.tensors[rest], end.values[rest], start.values[rest], MOVE_TOLERANCE)
         )
         if not is_right:
             raise UnfitError("a replayed step differs from an ordinary one")
@@ -165,13 +172,12 @@ class Graphs:
         inputs = [value.clone() if isinstance(value, Tensor) else value for value in batch]
         live = [torch.as_tensor(rate).to(self._device, torch.float32, copy=True) for rate in rates]
         earlier = next((each.graph for each in self._recorded.values() if each), None)
-        gradients = [(weight, weight.grad) for weight in self._model.parameters()]
         try:
             with self._capturable(live):
                 graph = capture.Graph(lambda: work(*inputs), earlier)
         finally:
-            for weight, gradient in gradients:  # a recording that fails leaves empty ones
-                weight.grad = gradient
+            for weight in self._weights:  # a recording that fails leaves empty gradients
+                weight.grad = None
         return _Recorded(graph, [*inputs, *live], python)
 
     @contextlib.contextmanager
@@ -190,17 +196,20 @@ class Graphs:
 
     def _state(self) -> list[Tensor]:
         """What a step may change, the weights first. Adam's count moves to the device."""
-        weights = list(self._model.parameters())
-        state = [*weights, *(w.grad for w in weights if w.grad is not None), *self._model.buffers()]
+        state = [*self._weights, *self._model.buffers()]
         for kept in (kept for each in self._optimizers for kept in each.state.values()):
             for name in [name for name, value in kept.items() if isinstance(value, Tensor)]:
-                kept[name] = kept[name].to(self._device)
+                if kept[name].device != self._device:
+                    self._from_the_host.append((kept, name))
+                    kept[name] = kept[name].to(self._device)
                 state.append(kept[name])
         return state
 
     def _give_up(self, error: Exception) -> None:
         ways.passed_over("CUDA graphs", error)
-        self._given_up, self._recorded = True, {}
+        self.is_in_use, self._recorded = False, {}
+        for kept, name in self._from_the_host:
+            kept[name] = kept[name].cpu()
         self._on_change(False)
 
 
@@ -229,7 +238,8 @@ def _agree(
     """Within a share of the way from `start`. What has diverged must have done so both ways."""
 
     def flat(tensors: Sequence[Tensor]) -> Tensor:
-        return torch.cat([tensor.reshape(-1) for tensor in tensors]).double().nan_to_num_(0, 0, 0)
+        parts = [tensor.reshape(-1) for tensor in tensors if tensor is not None]
+        return torch.cat(parts).double().nan_to_num_(0, 0, 0)
 
     if not expected:
         return True

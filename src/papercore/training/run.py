@@ -243,7 +243,7 @@ class Stack:
     def steps(self, total: int, parts: Sequence[dict[str, Any]]) -> Iterator[int]:
         """`Run.steps`, with the parts of each member."""
         states = {index: self.runs[index].starting_state(parts[index]) for index in self.active}
-        self.active = set()
+        self.active, pace = set(), streams.Pace()
         due = time.monotonic() + CHECKPOINT_EVERY_S
         for step in range(
             min((state["step"] for state in states.values()), default=total), total + 1
@@ -256,14 +256,17 @@ class Stack:
                 break
             self.runs[0].on_progress(self.runs[0].loop_share * step / total)
             if self.runs[0].stop.is_set():
+                streams.wait()
                 self._save(step, parts)
                 raise StoppedError
-            if (now := time.monotonic()) >= due:
+            if time.monotonic() >= due:
+                streams.wait()  # which is no part of what saving costs
+                now = time.monotonic()
                 self._save(step, parts)
                 saving = time.monotonic() - now
                 due = now + max(CHECKPOINT_EVERY_S, saving / MAX_SHARE_SAVING)
             yield step
-            streams.between_steps()
+            pace.after_a_step()
         self._save(total, parts)
         for index in self.active:
             self.runs[index].folder.checkpoint("state-previous").unlink(missing_ok=True)
@@ -289,7 +292,6 @@ class Stack:
             self.runs[index].describe(**facts)
 
     def _save(self, step: int, parts: Sequence[dict[str, Any]]) -> None:
-        streams.wait()
         for index in sorted(self.active):
             with self.member(index) as run:
                 run.save(step, parts[index])

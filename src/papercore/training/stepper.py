@@ -45,12 +45,13 @@ class Stepper:
         self._weights = list(dict.fromkeys([*model.parameters(), *updated]))
         self._autocast = autocast
         self.device = self._weights[0].device
-        self._precision = ways.training_precision(self.device)
+        self.precision = ways.training_precision(self.device)
         self._rates = [group.get("lr") for group in self._groups()]
-        self._accumulates, self.needs_closure = False, self._fails_without_a_closure()
+        self.needs_closure = self._fails_without_a_closure()
         self._graphs = None
         if graph and capture.is_possible(self.device) and not self.needs_closure:
-            self._graphs = Graphs(model, loss, _with_those_it_holds(optimizer), self._report)
+            optimizers = _with_those_it_holds(optimizer)
+            self._graphs = Graphs(model, self._weights, loss, optimizers, self._report)
         self._earlier: list[tuple[Sequence[Any], Draws]] = []  # this update's, for a closure
         self._has_begun = False
 
@@ -58,18 +59,25 @@ class Stepper:
         """Update, and return what `loss` did. `factor` multiplies the optimiser's first rates."""
         if factor is not None:
             self.scale_rates(factor)
-        if not self.needs_closure:
-            return self._run(self._whole_step, batch)
+        is_whole = not (self.needs_closure or any(w.grad is not None for w in self._weights))
+        if is_whole:
+            return _as_given(self._run(self._whole_step, batch))
         values = self.add(*batch)
         self.update()
         return values
 
     def add(self, *batch: Any) -> Any:
         """Only add this batch's gradient to the next update's."""
-        self._accumulates = True
         if self.needs_closure:
             self._earlier.append((batch, Draws(self.device)))
-        return self._run(self._add, batch)
+        if not (self._graphs and self._graphs.is_in_use):
+            return _as_given(self._run(self._add, batch))
+        # A graph cannot add to a tensor that is new for each update, so it hands its gradient out.
+        so_far, count = self._take_gradient(), len(self._weights)
+        found = self._run(self._own_gradient, batch)
+        for weight, old, new in zip(self._weights, so_far, found[-count:], strict=True):
+            weight.grad = new if old is None else old if new is None else old.add_(new)
+        return _as_given(found[:-count])
 
     def update(self, again: Callable[[], Tensor] | None = None) -> None:
         """By the gradient that has been added.
@@ -81,15 +89,15 @@ class Stepper:
 
         @torch.enable_grad()
         def closure() -> Tensor:
-            self._clear()
+            self._take_gradient()
             loss = again() if again else self._add_again(batches)
             self._clip()
             return loss
 
         self._clip()
-        with ways.precision(self._precision):
+        with ways.precision(self.precision):
             self._step(*[closure] if self.needs_closure else [])
-        self._clear()
+        self._take_gradient()
         self._earlier.clear()
 
     def scale_rates(self, factor: Any) -> None:
@@ -102,13 +110,14 @@ class Stepper:
         if self._graphs:
             self._graphs.doubt()
 
-    def _run(self, work: Work, batch: Sequence[Any]) -> Any:
+    def _run(self, work: Work, batch: Sequence[Any]) -> tuple[Any, ...]:
         if not self._has_begun:
             self._has_begun = True
             self._report(is_captured=False)
-        kind = work.__name__, self._accumulates
-        values = self._graphs.run(work, batch, kind) if self._graphs else work(*batch)
-        return values if len(values) > 1 else values[0]
+        return self._graphs.run(work, batch) if self._graphs else work(*batch)
+
+    def _own_gradient(self, *batch: Any) -> tuple[Any, ...]:
+        return *self._add(*batch), *self._take_gradient()
 
     def _whole_step(self, *batch: Any) -> tuple[Tensor, ...]:
         values = self._add(*batch)
@@ -116,7 +125,7 @@ class Stepper:
         return values
 
     def _add(self, *batch: Any) -> tuple[Tensor, ...]:
-        with ways.precision(self._precision):
+        with ways.precision(self.precision):
             if self._autocast:
                 with torch.autocast(self.device.type, self._autocast):
                     found = self.loss(self.model, *batch)
@@ -149,13 +158,11 @@ class Stepper:
     def _step(self, *closure: Any) -> None:
         self.optimizer.step(*closure)
 
-    def _clear(self) -> None:
-        """Where one graph adds to a gradient and another uses it, it must stay where it is."""
-        if self._graphs and self._accumulates:
-            torch._foreach_zero_([w.grad for w in self._weights if w.grad is not None])
-        else:
-            for weight in self._weights:
-                weight.grad = None
+    def _take_gradient(self) -> list[Tensor | None]:
+        gradient = [weight.grad for weight in self._weights]
+        for weight in self._weights:
+            weight.grad = None
+        return gradient
 
     def _groups(self) -> list[dict[str, Any]]:
         """A factor also reaches the optimisers that this one holds as attributes."""
@@ -163,7 +170,7 @@ class Stepper:
         return list({id(group): group for group in groups}.values())
 
     def _report(self, is_captured: bool) -> None:
-        ways.took("graph" if is_captured else "steps", self._precision)
+        ways.took("graph" if is_captured else "steps", self.precision)
 
     def _fails_without_a_closure(self) -> bool:
         """Only a trial tells: SAM's closure has a default, like Adam's, but is required."""
@@ -185,6 +192,10 @@ class Stepper:
         attributes = {k: v for k, v in vars(self.optimizer).items() if k != "step"}  # a scheduler's
         model, trial.__dict__ = copy.deepcopy((self.model, attributes), {id(self.optimizer): trial})
         return model, trial
+
+
+def _as_given(values: tuple[Tensor, ...]) -> Any:
+    return values if len(values) > 1 else values[0]
 
 
 def _with_those_it_holds(optimizer: Optimizer) -> list[Optimizer]:

@@ -2,12 +2,13 @@
 
 Processes take turns on a GPU, but streams overlap. Each loop has a thread, and only one thread
 runs at a time: it enqueues a few steps and lets the next one have its turn. So a loop never sees
-another's random draws or settings. Outside a `lane`, nothing here waits for anything.
+another's random draws or settings.
 """
 
 import contextlib
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from torch import Tensor
 
 from papercore.training import draws
 
-STEPS_PER_TURN = 16
+STEPS_PER_TURN, TURN_S = 16, 0.5  # at the most
 _GPU = torch.device("cuda")
 
 
@@ -46,10 +47,9 @@ class _Line:
 
 class _Lane:
     def __init__(self) -> None:
-        self.on_gpu, self.steps = torch.cuda.is_available(), 0
+        self.on_gpu = torch.cuda.is_available()
         self._output: Any = None  # its own while it waits, and the process's during its turn
         self._generator: torch.Generator | None = None
-        self._last_turn: Any = None  # an event after the work that was enqueued in it
 
     def resume(self) -> None:
         _line.join()
@@ -65,16 +65,13 @@ class _Lane:
         current = sys.stdout, sys.stderr
         (sys.stdout, sys.stderr), self._output = self._output or current, current
 
-    def let_others_work(self, until_done: bool) -> None:
-        """The host stays at most two turns ahead of the GPU, so that it can stop in time."""
-        before = self._last_turn
+    def wait_for(self, event: Any) -> None:
         if self.on_gpu:
-            self._last_turn = torch.cuda.current_stream().record_event()
             self._generator = draws.generator(_GPU).graphsafe_get_state()
         self.pause()
         try:
-            if awaited := self._last_turn if until_done else before:
-                awaited.synchronize()
+            if event:
+                event.synchronize()
         finally:
             self.resume()
 
@@ -115,17 +112,35 @@ def is_in_a_lane() -> bool:
     return _lane.get() is not None
 
 
-def between_steps() -> None:
-    if mine := _lane.get():
-        mine.steps += 1
-        if mine.steps % STEPS_PER_TURN == 0:
-            mine.let_others_work(until_done=False)
+class Pace:
+    """Keeps a loop at most two turns ahead of the GPU, so that it can stop and save in time."""
+
+    def __init__(self) -> None:
+        self._steps = self._left = 1
+        self._began, self._last_turn = time.monotonic(), None
+
+    def after_a_step(self) -> None:
+        self._left -= 1
+        if self._left:
+            return
+        before, self._last_turn = self._last_turn, _mark()
+        if mine := _lane.get():
+            mine.wait_for(before)
+        elif before:
+            before.synchronize()
+        was_long, self._began = time.monotonic() - self._began > TURN_S, time.monotonic()
+        self._steps = self._left = 1 if was_long else min(STEPS_PER_TURN, 2 * self._steps)
+
+
+def _mark() -> Any:
+    """An event after all that this thread has enqueued."""
+    return torch.cuda.current_stream().record_event() if torch.cuda.is_initialized() else None
 
 
 def wait() -> None:
     """Before reading from the GPU: other lanes carry on until this one's work is done."""
     if mine := _lane.get():
-        mine.let_others_work(until_done=True)
+        mine.wait_for(_mark())
 
 
 def read(tensor: Tensor) -> Any:

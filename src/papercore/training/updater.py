@@ -48,7 +48,8 @@ class Updater(Stepper):
         self._whole = bool(self._code) or config.optimizer == "muon"
         foresees = config.schedule not in (None, "constant") or _is_factory(self._code)
         self._length = steps if foresees else None  # if set, a shorter run takes other steps
-        super().__init__(model, loss, self._build(model), graph=graph and not self._code, **options)
+        graph = graph and not self._code and config.suits_graphs()
+        super().__init__(model, loss, self._build(model), graph=graph, **options)
         self._rates = [settings["lr"] if rate is None else rate for rate in self._rates]
 
     def begin(self, step: int, factor: float | None = None) -> None:

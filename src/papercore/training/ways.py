@@ -1,7 +1,7 @@
 """What the ways of training share: their precision, and their account of what they chose."""
 
 import contextlib
-import os
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -49,10 +49,13 @@ def passed_over(way: str, error: Exception) -> None:
     reason = str(error).strip().partition("\n")[0]
     kind = "" if isinstance(error, UnfitError) else f"{type(error).__name__}: "
     say(f"not using {way}: {kind}{reason}")
-    if os.environ.get("PAPERCORE_DEBUG"):
-        import traceback
 
-        say("".join(traceback.format_exception(error)))  # DEBUG
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch has a class for only some of its ways of saying so."""
+    words = "can't allocate memory|CUDA error: out of memory|_STATUS_ALLOC_FAILED"
+    said = isinstance(error, RuntimeError) and re.search(words, str(error))
+    return bool(said) or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 def training_precision(device: torch.device) -> str:

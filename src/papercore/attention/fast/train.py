@@ -28,7 +28,7 @@ from papercore.attention.fast.building import either_model
 from papercore.attention.fast.passes import Batched, add_gradient, sums_over
 from papercore.attention.gpu.choice import fastest_stack
 from papercore.attention.stack import Stacked, StackStepper
-from papercore.training import probes, streams
+from papercore.training import probes, streams, ways
 from papercore.training.run import OutgrownError, Stack
 
 
@@ -44,9 +44,9 @@ def train(configs: Sequence[AttentionConfig], stack: Stack) -> None:
         with stack.member(0) as run:
             plain.train(configs[0], run)
         return
-    for index, config in enumerate(configs):
+    for index in sorted(stack.active):
         with stack.member(index) as run:
-            checkpoints.keep_first(config, run, models[index])
+            checkpoints.keep_first(configs[index], run, models[index])
     _Training(configs, stack, model or models[0].to(stack.device), models[0], data).run()
 
 
@@ -135,7 +135,8 @@ class _Training:
             keys = labels  # any will do, unless the mask is random
             if self.config.mask == "random":
                 keys = self._keys(epoch, EVALUATION, labels.shape[-1]).view_as(labels).to(labels)
-            sums.append(sums_over(self.model, tokens, labels, keys) / labels.shape[-1])
+            with ways.precision(self.stepper.precision if self.is_stacked else "float32"):
+                sums.append(sums_over(self.model, tokens, labels, keys) / labels.shape[-1])
         if epoch < self.config.epochs:
             self._plan(epoch + 1)  # while a GPU is still at work
         means = streams.read(torch.stack(sums, -2).view(len(self.configs), -1))  # the one read

@@ -10,14 +10,12 @@ from papercore.attention.config import AttentionConfig
 from papercore.attention.gpu.mapped import KeyedEncoder, Mapped
 from papercore.attention.stack import Stacked
 from papercore.training import capture, ways
-from papercore.training.execute import is_out_of_memory
+from papercore.training.draws import Draws
 from papercore.training.python_state import unchanged
-from papercore.training.run import Stack
+from papercore.training.run import OutgrownError, Run, Stack
 from papercore.training.ways import UnfitError
 
 OLDEST_GPU = (8, 0)  # before it, the kernels spill their registers
-# Ten bits flip a few of top-k's choices and of ReLU's signs, and each flip changes a gradient.
-LOGIT_TOLERANCE, GRADIENT_TOLERANCE = 0.02, 0.25  # the second is a share, of any one tensor
 Way = Callable[[Sequence[AttentionConfig], Sequence[nn.Module], torch.device], Stacked]
 
 
@@ -34,14 +32,19 @@ def fastest_stack(
         return None
     candidates: dict[str, Way] = {"fused kernels": fused} if config.suits_the_kernels else {}
     candidates["vmap"] = Mapped
-    if any("outgrown" in attempt for run in stack.runs for attempt in run.folder.provenance()):
-        del candidates[next(iter(candidates))]
+    for index in [index for index, run in enumerate(stack.runs) if _has_outgrown(run)]:
+        if len(configs) == 1:
+            del candidates[next(iter(candidates))]
+            break
+        with stack.member(index):
+            raise OutgrownError("it outgrew a stack's way before, and carries on alone")
     for name, build in candidates.items():
         try:
             model = build(configs, models, stack.device)
-            gaps = prove(model, training)
+            with ways.precision("float32"):
+                gaps = prove(model, training)
         except Exception as error:
-            if is_out_of_memory(error) and len(configs) > 1:
+            if ways.is_out_of_memory(error) and len(configs) > 1:
                 raise  # half of the stack may fit
             ways.passed_over(name, error)
         else:
@@ -50,6 +53,10 @@ def fastest_stack(
     for code in config.own_code.values():
         code.forget()
     return None
+
+
+def _has_outgrown(run: Run) -> bool:
+    return any("outgrown" in attempt for attempt in run.folder.provenance())
 
 
 def fused(
@@ -72,8 +79,9 @@ def prove(model: Stacked, training: Sequence[Tensor]) -> tuple[float, float]:
     for start in dict.fromkeys([0, (len(training[0]) - 1) // size * size]):
         tokens = torch.stack([each[start : start + size] for each in training]).to(device)
         with torch.no_grad():
-            evaluated = model(tokens, keys)  # and caches fill
+            model(tokens, keys)  # caches fill
         with unchanged(device, model) as python:
+            evaluated = torch.no_grad()(model)(tokens, keys)
             logits = model(tokens, keys)
             gradients = _gradient(logits, model.weights)
         if python.written():  # once for the stack, where each run would have done it
@@ -85,7 +93,7 @@ def prove(model: Stacked, training: Sequence[Tensor]) -> tuple[float, float]:
             by_tensor = [_gap(ours[name], plain[name], 1e-3 * gradient.norm()) for name in plain]
             gaps.append([(found - right).abs().mean(), torch.stack(by_tensor).max()])
     logit_gap, gradient_gap = torch.tensor(gaps).amax(0).tolist()
-    if not (logit_gap <= LOGIT_TOLERANCE and gradient_gap <= GRADIENT_TOLERANCE):
+    if not (logit_gap <= model.tolerances[0] and gradient_gap <= model.tolerances[1]):
         raise UnfitError(
             f"logits differ from the plain model's by {logit_gap:.1e}, "
             f"and gradients by {gradient_gap:.1e}"
@@ -94,13 +102,15 @@ def prove(model: Stacked, training: Sequence[Tensor]) -> tuple[float, float]:
 
 
 def _plain(model: Stacked, member: int, tokens: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
-    """One member's logits and gradient, by the plain model in plain float32."""
+    """One member's logits and gradient, by the plain model."""
     keyed = KeyedEncoder(model.configs[member], tokens.device)
     keyed.encoder.eval()
     row = model.weights[member].detach().requires_grad_()
-    with ways.precision("float32"):
-        logits = keyed(model.named(row), tokens, key)
-        return logits.detach(), _gradient(logits, row)
+    draws = Draws(tokens.device)
+    logits = keyed(model.named(row), tokens, key)
+    if draws.were_made():  # as if `q.requires_grad` decides, which is false under `vmap`
+        raise UnfitError("a step draws random numbers")
+    return logits.detach(), _gradient(logits, row)
 
 
 def _gradient(logits: Tensor, weights: Tensor) -> Tensor:

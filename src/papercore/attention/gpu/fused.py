@@ -28,6 +28,7 @@ TILES: dict[str, dict[str, int]] = {  # the best of eight settings on an H200
 
 class Fused(Stacked):
     way, precision = "fused", "float16"
+    tolerances = 0.02, 0.25  # ten bits flip a few of top-k's choices and of ReLU's signs
     doubt = "a number outgrew float16; carrying on from the last state in float32"
 
     def __init__(

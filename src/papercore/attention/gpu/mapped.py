@@ -10,13 +10,12 @@ from papercore.attention.building import count_ids, keys_for
 from papercore.attention.config import AttentionConfig
 from papercore.attention.model import Encoder
 from papercore.attention.stack import Stacked
-from papercore.training import ways
 
 MAX_TOKENS, MAX_SCORES = 500_000, 100_000_000  # in a pass that evaluates
 
 
 class Mapped(Stacked):
-    way = "vmap"
+    way, tolerances = "vmap", (1e-4, 0.02)
 
     def __init__(
         self, configs: Sequence[AttentionConfig], models: Sequence[nn.Module], device: torch.device
@@ -32,8 +31,7 @@ class Mapped(Stacked):
 
     def forward(self, tokens: Tensor, keys: Tensor) -> Tensor:
         """Draws from torch's generator are an error, as they would depend on the other members."""
-        with ways.precision(ways.training_precision(tokens.device)):
-            logits: Tensor = torch.vmap(self.keyed)(self.as_the_first(), tokens, keys)
+        logits: Tensor = torch.vmap(self.keyed)(self.as_the_first(), tokens, keys)
         return logits
 
     def examples_per_pass(self, tokens: Tensor) -> int:
