@@ -28,8 +28,7 @@ from papercore.attention.gpu.choice import fused
 from papercore.attention.gpu.mapped import Mapped
 from papercore.attention.gpu.sampler import FusedSampler
 from papercore.attention.model import Encoder
-from papercore.double_descent import TranslationConfig, scoring
-from papercore.double_descent import train as translation
+from papercore.double_descent import TranslationConfig, scoring, train as translation
 from papercore.double_descent.data import Example
 from papercore.optimizers import OptimizerConfig, problem
 from papercore.optimizers.images import Images

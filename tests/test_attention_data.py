@@ -5,8 +5,7 @@ import re
 import numpy as np
 import pytest
 from helpers import tiny
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from papercore import UserError
 from papercore.attention import AttentionConfig, listops

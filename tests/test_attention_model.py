@@ -6,12 +6,10 @@ import torch
 import torch.nn.functional as F
 from harness import plain_copy
 from helpers import DEVICES, ROOT, numbers, tiny, trained
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from papercore.attention import AttentionConfig
-from papercore.attention import model as plain_model
+from papercore.attention import AttentionConfig, model as plain_model
 from papercore.attention.building import build_optimizer, keys_for
 from papercore.attention.fast import masks
 from papercore.attention.fast.building import build_model

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import names_in
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from papercore import attention, optimizers
 from papercore.analysis.effects import by_seed

@@ -32,7 +32,7 @@ def frame_of(configs, loss=lambda config, epoch: config.seed + 1 / epoch):
 
 def test_the_csv_is_what_was_plotted(cells, tmp_path):
     seeds = np.array([0, 1, 2, 4, 9])
-    plot = cells["compact"](frame_of(tiny(seed=int(seed)) for seed in seeds), "train_loss")
+    plot = cells["curves"](frame_of(tiny(seed=int(seed)) for seed in seeds), "train_loss")
     plot.save(tmp_path / "figure", "a caption with $x_ in it")
     data = pd.read_csv(tmp_path / "figure.csv")
     expected = np.array([np.percentile(seeds + 1 / epoch, [50, 25, 75]) for epoch in (1, 2, 3)])
@@ -50,7 +50,7 @@ def test_a_diverged_seed_counts_as_the_worst(cells, tmp_path, diverging, last_me
         return np.inf if config.seed in diverging and epoch > 1 else config.seed + 1 / epoch
 
     frame = frame_of([tiny(seed=seed) for seed in range(3)], loss)
-    (plot := cells["compact"](frame, "train_loss")).save(tmp_path / "figure", "")
+    (plot := cells["curves"](frame, "train_loss")).save(tmp_path / "figure", "")
     assert plot.data["median"].iloc[-1] == pytest.approx(last_median, nan_ok=True)
     assert plot.figure.legends[0].get_texts()[0].get_text() == f"full ({len(diverging)} diverged)"
     assert cells["summary"](frame).data["diverged"].tolist() == [len(diverging)]
@@ -67,7 +67,7 @@ def test_the_extended_figure_has_the_papers_seven_panels_and_no_two_variants_loo
 def test_plot_controls(cells, monkeypatch):
     changes = {"band": False, "legend": False, "x_axis": "seconds", "split": "valid"}
     monkeypatch.setitem(cells, "settings", attention.Parameters(**changes, log_y=False))
-    plot = cells["compact"](frame_of(tiny(seed=seed) for seed in range(3)), "train_loss")
+    plot = cells["curves"](frame_of(tiny(seed=seed) for seed in range(3)), "train_loss")
     (axes,) = plot.figure.axes
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("Time (s)", "Held-out loss (nats)")
     assert (axes.get_yscale(), plot.figure.legends) == ("linear", [])

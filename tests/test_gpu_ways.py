@@ -16,8 +16,8 @@ from helpers import (
     small_text,
     small_translation,
     tiny,
+    trained as trained_on,
 )
-from helpers import trained as trained_on
 from toy import Toy
 
 from papercore.attention import AttentionConfig, LandscapeConfig

@@ -6,8 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import ROOT
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn.decomposition import PCA
 from torch import nn
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import DEVICES, execute_one, numbers, small_digits, small_text, trained
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from papercore import Stepper, load_model, load_runs
 from papercore.optimizers import (

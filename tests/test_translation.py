@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import execute_one, names_in, numbers, trained
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from plain_translator import PlainTranslator, rename
 from torch import nn
 

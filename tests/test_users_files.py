@@ -5,8 +5,7 @@ import threading
 
 import pytest
 from helpers import execute_one, numbers, small_translation, trained
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from papercore import UserError
 from papercore.analysis.tables import Table
@@ -14,8 +13,7 @@ from papercore.attention import own_data
 from papercore.data.lines import split_lines
 from papercore.data.settings import parse_value
 from papercore.data.tables import read_rows
-from papercore.double_descent import corpus, scoring
-from papercore.double_descent import train as translation
+from papercore.double_descent import corpus, scoring, train as translation
 from papercore.double_descent.prepare import prepare
 from papercore.pipeline.planning import plan_notebooks
 from papercore.store.store import Store

@@ -33,7 +33,9 @@ def scale(configs: Iterable[RunConfig], chooser: int | None = None) -> str:
     fewest = f"{counts[0]} to " if len(counts) > 1 else ""
     if not counts:
         return "no runs"
-    return " · ".join([*parts, fewest + counted(counts[-1], "seed") + ", and 1 to choose" * apart])
+    return " · ".join(
+        [*parts, fewest + counted(counts[-1], "seed") + (", and 1 to choose" if apart else "")]
+    )
 
 
 def _listed(values: list[Any]) -> str:
@@ -64,7 +66,9 @@ class AbsentNote:
         if cell != self._cell:
             self._cell, self._ids, self._example, self._shown = cell, [], command, None
         self._ids.append(id)
-        listed = ", ".join(self._ids[:6]) + f" and {len(self._ids) - 6} more" * (len(self._ids) > 6)
+        listed = ", ".join(self._ids[:6]) + (
+            f" and {len(self._ids) - 6} more" if len(self._ids) > 6 else ""
+        )
         text = f"Not in this profile: {listed}. To make {self._ids[0]}: "
         page = f"<p><i>{html.escape(text)}</i><code>{html.escape(self._example)}</code></p>"
         note = {"text/html": page, "text/plain": text + self._example}

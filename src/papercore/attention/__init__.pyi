@@ -1,4 +1,14 @@
 from .config import PAPER_SEEDS, AttentionConfig
+from .figure_list import (
+    ARMS,
+    CURVES,
+    FIRST_TASKS,
+    REPEATS,
+    ablation_figures,
+    activation_figures,
+    curve_figures,
+    grid_figures,
+)
 from .illustrations import show_example, show_window
 from .kept_weights import example_weights
 from .landscape_figures import principal_planes, through_training
@@ -11,7 +21,11 @@ from .trivial import baselines
 from .variants import looks
 
 __all__ = [
+    "ARMS",
+    "CURVES",
+    "FIRST_TASKS",
     "PAPER_SEEDS",
+    "REPEATS",
     "AttentionConfig",
     "ExplorerParameters",
     "LandscapeConfig",
@@ -21,8 +35,12 @@ __all__ = [
     "StatisticsConfig",
     "StatisticsParameters",
     "SweepParameters",
+    "ablation_figures",
+    "activation_figures",
     "baselines",
+    "curve_figures",
     "example_weights",
+    "grid_figures",
     "looks",
     "own_figures",
     "principal_planes",

@@ -49,7 +49,7 @@ class Sequences:
         counts, most = Counter(self.labels).most_common(), 20
         counts = counts if len(counts) <= most else counts[: most // 2] + counts[-most // 2 :]
         listed = ", ".join(f"{self.classes[label]!r:.40} ({count:,})" for label, count in counts)
-        some = ", of which the commonest and the rarest are" * (len(self.classes) > most)
+        some = ", of which the commonest and the rarest are" if len(self.classes) > most else ""
         return f"{len(self.rows):,} rows in {len(self.classes):,} classes{some}: {listed}"
 
     def padded(self, count: int, length: int) -> tuple[Ids, Ids]:
@@ -89,7 +89,7 @@ def _read(path: Path, _version: Any) -> Sequences:
             raise UserError(f"{path} holds over {MAX_TOKENS:,} characters; use a part of it")
         texts.append(text)
         cells.append((line, text, label))
-        spaced += [line] * (len(text.split()) > 1)
+        spaced += [line] if len(text.split()) > 1 else []
     labels = class_names(path, cells)
     in_words = 2 * len(spaced) > len(texts)
     if spaced and not in_words:

@@ -154,7 +154,7 @@ class Parameters(StudyParameters, Recipe):
             if run.ideas and (run.mask == "full" or is_own(run.mask)):
                 by_variant.setdefault(run.model_dump_json(exclude={"seed"}), []).append(run)
         plain: dict[str, Any] = {"masks": ["full"], "variants": [], "attention": []}
-        plain |= dict.fromkeys(["schedule", "warmup_steps"] * bool(recipe["schedule"]))
+        plain |= dict.fromkeys(["schedule", "warmup_steps"] if recipe["schedule"] else [])
         if is_an_idea(recipe["optimizer"]):  # a rate that was set for it would not suit SGD
             plain |= dict.fromkeys(["optimizer", "optimizer_args", *RATE_KEYS])
             if "optimizer" in self.changed:  # then the profile's rates were not meant for it

@@ -66,7 +66,7 @@ class RemoteFile:
                         raise OSError("it arrived with the wrong checksum")
                     partial.replace(target)
         except OSError as error:  # which the errors of `requests` are too
-            kept = ", and the same command carries on with it" * partial.exists()
+            kept = ", and the same command carries on with it" if partial.exists() else ""
             raise UserError(
                 f"could not download {self.url} ({_cause(error)}){kept}; put the file at {target}, "
                 "or name a data folder that has it with --data-dir"
@@ -116,7 +116,9 @@ def _append(url: str, partial: Path, start: int) -> None:
                 file.write(chunk)
                 if (now := time.monotonic()) - said > max(LINE_EVERY_S, (now - began) / 10):
                     said, left = now, (now - began) * (total - file.tell()) / (file.tell() - start)
-                    rest = f" of {total / 1e6:.0f}, about {left / 60:.0f} min left" * (left > 0)
+                    rest = (
+                        f" of {total / 1e6:.0f}, about {left / 60:.0f} min left" if left > 0 else ""
+                    )
                     say(f"{partial.stem}: {file.tell() / 1e6:.0f} MB{rest}.")
 
 

@@ -106,7 +106,7 @@ def bleu(hypotheses: list[str], references: list[str], tokenizer: str) -> tuple[
     # Where no reference has four words, even a perfect translation would score 0.
     longest = max(len(metric.tokenizer(reference).split()) for reference in references)
     metric.max_ngram_order = max(1, min(4, longest))
-    signature = f"|order:{longest}" * (longest < 4)
+    signature = f"|order:{longest}" if longest < 4 else ""
     return metric.corpus_score(
         hypotheses, [references]
     ).score, f"{metric.get_signature()}{signature}"

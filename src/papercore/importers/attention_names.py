@@ -38,7 +38,9 @@ class Name:
         """What no config of ours states. Other trees must not pass for the paper's ListOps."""
         at_the_papers_size = self.config.task == "listops" and self.config.seq_len == 600
         other_trees = at_the_papers_size and not self.data.startswith("D10-A10-l500-")
-        return "-".join(["class-token"] * self.has_class_token + [self.data] * other_trees)
+        return "-".join(
+            (["class-token"] if self.has_class_token else []) + ([self.data] if other_trees else [])
+        )
 
 
 def parse(file: Path, stem: str) -> Name:

@@ -1,5 +1,6 @@
 from .config import OptimizerConfig
 from .data import tokens, vocabulary
+from .figure_list import gap_cases, gap_extras, gap_figures
 from .illustrations import show_inputs
 from .methods import NormalizedGD, RescaledSignDescent, SignDescent, Signum
 from .noise_config import NoiseConfig
@@ -18,6 +19,9 @@ __all__ = [
     "Signum",
     "StableLaw",
     "fit_stable",
+    "gap_cases",
+    "gap_extras",
+    "gap_figures",
     "likelihood_interval",
     "looks",
     "quantile_alpha",

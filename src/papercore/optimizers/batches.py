@@ -78,7 +78,7 @@ class Batches:
     @classmethod
     def whole(cls, examples: Examples, size: int, device: torch.device) -> "Batches":
         count, rest = divmod(examples.rows, size)
-        return cls(examples, [size] * count + [rest] * bool(rest), device)
+        return cls(examples, [size] * count + ([rest] if rest else []), device)
 
     def __len__(self) -> int:
         return len(self.sizes)

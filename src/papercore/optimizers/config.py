@@ -201,7 +201,7 @@ class OptimizerConfig(RunConfig):
                 f"{size:,} {unit}; lower it to {size // (self.length + 1) if is_text else size:,}"
             )
         whole, rest = divmod(rows, step)
-        sizes = [step] * whole + [rest] * bool(rest and not self.drop_last)
+        sizes = [step] * whole + ([rest] if rest and not self.drop_last else [])
         if self.accumulate_steps > len(sizes):
             raise UserError(
                 f"`accumulate_steps` is {self.accumulate_steps:,}, but {size:,} {unit} make only "

@@ -307,4 +307,4 @@ class Parameters(_Parameters):
 
 
 def method_of(optimizer: str, momentum: float) -> str:
-    return optimizer + "+m" * bool(momentum)
+    return optimizer + ("+m" if momentum else "")

@@ -3,31 +3,23 @@
 import json
 import shlex
 import types
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from papercore.analysis.claims import claim_id
 from papercore.analysis.style import require_style
 from papercore.data import cells
-from papercore.errors import (
-    UserError,
-    require_unix,
-    say,
-    suggest,
-)
+from papercore.errors import UserError, require_unix, say, suggest
 from papercore.pipeline import origin, parameters
+from papercore.pipeline.borrowing import Borrowed
 from papercore.pipeline.given import Given
 from papercore.pipeline.notebooks import Notebook
 from papercore.report.results import SHIPPED
 from papercore.store.config import RunConfig, own_study
-from papercore.store.parameters import OwnParameters, StudyParameters
+from papercore.store.parameters import Offer, OwnParameters, StudyParameters
 from papercore.store.store import with_parents
 
-if TYPE_CHECKING:
-    pass
-
 Needs = Mapping[str, Sequence[RunConfig]]
-Runs = Sequence[RunConfig] | Callable[[], Sequence[RunConfig]]
 
 
 class Choosing:
@@ -83,20 +75,13 @@ class Choosing:
         """
         return self.select([claim_id(claim, case, cases)], default=case in cases)
 
-    def need(self, ids: Iterable[str], runs: Runs, default: bool = True) -> Needs:
-        """For `needs`: these runs, under each of `ids` that `select` keeps. Runs that take long
-        to list, or that not every profile can make, may be given as a function."""
-        if not (chosen := self.select(ids, default)):
-            return {}
-        return dict.fromkeys(chosen, runs() if callable(runs) else runs)
+    def choose(self, offers: Iterable[Offer]) -> Needs:
+        """A start for `needs`: the runs of each of these that `select` keeps."""
+        return {each.id: each.runs() for each in offers if self.select([each.id], each.usual)}
 
-    def need_case(self, claim: str, case: object, cases: Sequence[object], runs: Runs) -> Needs:
-        """`need` for a claim on one task or problem, as in `select_case`."""
-        return self.need([claim_id(claim, case, cases)], runs, default=case in cases)
-
-    def borrow(self, notebook: str, *functions: str) -> None:
-        """Define these functions here, from the cells of the notebook that explains them."""
-        Notebook.find(notebook).define(functions, self._namespace)
+    def borrow(self, notebook: str) -> Borrowed:
+        """Another notebook's functions, as attributes. They see this notebook's settings."""
+        return Borrowed(Notebook.find(notebook), {"session": self, "settings": self.parameters})
 
     def offers(self, name: str) -> bool:
         return any(self._answers(id, name) for id in self._offered)
@@ -112,8 +97,8 @@ class Choosing:
         words = ["papercore", "run", self._name.partition("_")[0], "--profile", self.profile]
         for key, value in origin.portable(self.changed).items():
             words += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
-        words += ["--source", "imported"] * self.imported
-        words += ["--reuse-export"] * (self.profile == SHIPPED)
+        words += ["--source", "imported"] if self.imported else []
+        words += ["--reuse-export"] if self.profile == SHIPPED else []
         return shlex.join([*words, "--figure", origin.portable(id)])
 
     @property

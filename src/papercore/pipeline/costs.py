@@ -73,7 +73,9 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
         f"{counted(count_of['measurements'], 'measurement')}"
         for study, count_of in counts["studies"].items()
     ]
-    note += f" That leaves out {counted(untimed, 'run')} that could not be timed." * bool(untimed)
+    note += (
+        f" That leaves out {counted(untimed, 'run')} that could not be timed." if untimed else ""
+    )
     workers = layout.describe()
     return "\n".join([*lines, f"About {duration(total.seconds)} with {workers}.{note}"])
 

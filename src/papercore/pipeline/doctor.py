@@ -78,7 +78,7 @@ def _devices(device: str) -> Iterator[str]:
         yield "Under 2 GB of memory is free; close other programs, and use --jobs 1"
     gpus = devices.visible_gpus()
     for number, gpu in enumerate(gpus):
-        mode = ", for one worker at a time" * gpu.exclusive
+        mode = ", for one worker at a time" if gpu.exclusive else ""
         _show(f"cuda:{number}", gpu.problem or f"{gpu.name}, {gpu.memory / 1e9:.0f} GB free{mode}")
         if gpu.problem and device != "cpu":
             yield f"cuda:{number} cannot be used ({gpu.problem}); {gpu.remedy}"

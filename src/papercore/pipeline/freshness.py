@@ -10,6 +10,7 @@ from pathlib import Path
 from papercore.data.files import read_json, version_of, write_json
 from papercore.data.folders import PACKAGE
 from papercore.errors import UserError
+from papercore.pipeline.borrowing import with_lenders
 from papercore.pipeline.planning import Plan
 from papercore.report.results import Results
 from papercore.store.config import digest
@@ -42,7 +43,8 @@ def inputs_of(plan: Plan) -> str:
     folders = (plan.store.folder(config).path for config in plan.configs)
     runs = _versions(folder / name for folder in folders for name in RUN_FILES)
     style = Path(session.parameters.style or "")
-    files = [plan.notebook.path, *plan.notebook.lenders(), *([style] if style.is_file() else [])]
+    files = [notebook.path for notebook in with_lenders(plan.notebook)]
+    files += [style] if style.is_file() else []
     return digest([repr([values, session.changed]), runs, _hash(files), _library()])
 
 

@@ -1,10 +1,7 @@
 """The source notebooks."""
 
-import ast
 import contextlib
 import io
-import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -47,12 +44,13 @@ class Notebook:
         return self.path.stem
 
     def source_of(self, tag: str) -> str:
-        sources = [source for tags, source in self._cells() if tag in tags]
+        sources = [source for tags, source in self.cells() if tag in tags]
         if len(sources) != 1:
             raise UserError(f"{self.path} has {len(sources)} cells tagged `{tag}`; tag exactly one")
         return sources[0]
 
-    def _cells(self) -> list[tuple[list[str], str]]:
+    def cells(self) -> list[tuple[list[str], str]]:
+        """Each one's tags and source."""
         cells = read_json(self.path)["cells"]
         return [(cell["metadata"].get("tags", []), "".join(cell["source"])) for cell in cells]
 
@@ -71,28 +69,9 @@ class Notebook:
                 f"{fix if isinstance(error, NameError) else 'correct it'}"
             ) from None
 
-    def define(self, functions: Collection[str], namespace: dict[str, Any]) -> None:
-        """Execute these functions' definitions, and nothing else of their cells."""
-        found = {}
-        for _, source in self._cells():
-            with contextlib.suppress(SyntaxError):  # prose, or a cell with a magic
-                nodes = (
-                    node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)
-                )
-                found |= {node.name: node for node in nodes}
-        for name in functions:
-            if name not in found:
-                raise UserError(f"{self.path} defines no `{name}`; {suggest(name, found)}")
-            exec(compile(ast.Module([found[name]], []), f"<{self.name}>", "exec"), namespace)
-
-    def lenders(self) -> list[Path]:
-        """The notebooks that it borrows functions from."""
-        names = re.findall(r"""\.borrow\(\s*["'](.*?)["']""", "".join(s for _, s in self._cells()))
-        return [Notebook.find(name).path for name in dict.fromkeys(names)]
-
     def _run_ideas(self, namespace: dict[str, Any], after: str | None, before: str) -> None:
         """The cells tagged `idea` that lie between two others."""
-        cells = self._cells()
+        cells = self.cells()
         places = {tag: place for place, (tags, _) in enumerate(cells) for tag in tags}
         for tags, source in cells[places.get(after or "", 0) : places.get(before)]:
             if "idea" in tags and source.strip():

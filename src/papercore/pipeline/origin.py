@@ -32,7 +32,7 @@ def origin(store: Store, configs: Sequence[RunConfig]) -> dict[str, dict[str, li
             say(f"{folder.path.name} has a damaged provenance.json, so its origin is unknown.")
             add("code", commit="unknown")
         for attempt in attempts:
-            changes = " with uncommitted changes" * bool(attempt["uncommitted_changes"])
+            changes = " with uncommitted changes" if attempt["uncommitted_changes"] else ""
             add(
                 "code",
                 commit=f"{attempt['commit'] or 'unknown':.12}{changes}",

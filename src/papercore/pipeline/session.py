@@ -10,11 +10,7 @@ from typing import TYPE_CHECKING, Any
 from papercore.analysis.captions import AbsentNote, scale
 from papercore.analysis.claims import Claim, show
 from papercore.data.files import nearest_existing, require_writable
-from papercore.errors import (
-    UserError,
-    counted,
-    say,
-)
+from papercore.errors import UserError, counted, say
 from papercore.pipeline import origin, parameters
 from papercore.pipeline.choosing import Needs, require_figures, runs_of
 from papercore.pipeline.training import Training
@@ -47,7 +43,9 @@ class Session(Training):
         unused: Collection[str] = (),
     ) -> None:
         super().__init__(name, namespace, schema, aliases, unused)
-        results = parameters.results_name(self.profile + "-imported" * self.imported, self.changed)
+        results = parameters.results_name(
+            self.profile + ("-imported" if self.imported else ""), self.changed
+        )
         self.folder = self.store.outputs / results
         draft = Path(os.environ.get(DRAFT, ""))
         self._results = Results(draft if draft.parent == self.folder else self.folder)
@@ -235,7 +233,9 @@ class Session(Training):
             return {}
         table = origin.settings_of(self.store, distinct(runs))
         name = self._stem(id)
-        name += f"-{self._name}" * (id in Results(self.folder).names_taken(besides=self._name))
+        name += (
+            f"-{self._name}" if id in Results(self.folder).names_taken(besides=self._name) else ""
+        )
         save_csv(self._results.folder / "settings" / name, table)
         return {"settings": f"settings/{name}.csv"}
 

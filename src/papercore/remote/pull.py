@@ -34,7 +34,7 @@ def pull(host: Host, store: Store, weights: bool = True) -> str:
     merged = 0
     with FileLock(staging.with_suffix(".lock")):
         if wanted:
-            skipped = [".*", "lease.json", *["checkpoints"] * (not weights)]
+            skipped = [".*", "lease.json", *(["checkpoints"] if not weights else [])]
             options = ["--files-from=-", "--partial", *(f"--exclude={name}" for name in skipped)]
             options += ["--delete", "--delete-excluded"]  # what a broken pull left, and is gone
             host.rsync([*options, f"{host.name}:outputs/runs/", "./"], staging, "\n".join(wanted))

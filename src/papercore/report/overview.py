@@ -125,7 +125,7 @@ def _name(claim: Claim) -> str:
     if "/" not in claim["id"] and not claim["headline"] and claim.get("case"):
         last_title = claim["case"].rpartition(" and ")[2]
         name += f": {last_title.partition(',')[0].lower()}"
-    return name + " *" * bool(claim.get("ours"))
+    return name + (" *" if claim.get("ours") else "")
 
 
 def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str]) -> None:

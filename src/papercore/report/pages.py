@@ -88,7 +88,7 @@ def _tally(claims: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
     for whose, ours in {"The claims": False, "Our own questions": True}.items():
         main = [c for c in claims if c["headline"] and ours == bool(c.get("ours"))]
         counts, few = Counter(c["finding"] for c in main), sum(c["provisional"] for c in main)
-        doubt = f" ({few} of them provisional, for want of seeds)" * bool(few)
+        doubt = f" ({few} of them provisional, for want of seeds)" if few else ""
         if counts:
             listed = {
                 finding: counts[finding] for finding in (*order, NOT_TESTED) if counts[finding]

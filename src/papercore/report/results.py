@@ -277,7 +277,7 @@ def spread_of(claim: Mapping[str, Any]) -> str:
     """From the lowest seed to the highest."""
     effects = sorted(effects_of(claim), key=lambda effect: (effect.low, effect.high))
     if len(effects) < 2:
-        return "only one" * len(effects)
+        return "only one" if effects else ""
     return (
         str(span(effects))
         if all(e.low == e.high for e in effects)

@@ -42,7 +42,7 @@ class Failure:
     reason: str
 
     def __str__(self) -> str:
-        log = f"\n  log: {self.folder.log}" * self.folder.log.exists()
+        log = f"\n  log: {self.folder.log}" if self.folder.log.exists() else ""
         return f"{self.folder.path.name} failed: {self.reason}{log}"
 
 

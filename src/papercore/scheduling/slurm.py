@@ -130,7 +130,9 @@ def submit(
                 write_json(folder / f"{ids[0]}.runs.json", held)
                 queued |= held
                 count += len(ids)
-    earlier = f" {len(missing) - len(new):,} were already queued or running." * (new != missing)
+    earlier = (
+        f" {len(missing) - len(new):,} were already queued or running." if new != missing else ""
+    )
     say(f"Submitted {counted(len(new), 'run')} in {counted(count, 'job')}.{earlier} Logs: {folder}")
 
 

@@ -68,7 +68,9 @@ def write_scripts(
                 "open-mode": "append",
             }
             head = "".join(
-                f"#SBATCH --{key}" + f"={shlex.quote(str(value))}" * (value is not True) + "\n"
+                f"#SBATCH --{key}"
+                + (f"={shlex.quote(str(value))}" if value is not True else "")
+                + "\n"
                 for key, value in options.items()
             )
             places = {"command": shlex.join(command), "configs": shlex.quote(str(folder / name))}

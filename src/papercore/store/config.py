@@ -135,7 +135,9 @@ class RunConfig(Labels, Costs):
 
     def restore(self, weights: dict[str, Any]) -> "nn.Module":
         """The run's model, with the weights of one of its checkpoints."""
-        restorer = self.restorer or "papercore.training.own_study:restore" * self.is_own_study
+        restorer = self.restorer or (
+            "papercore.training.own_study:restore" if self.is_own_study else ""
+        )
         if not restorer:
             raise UserError(f"runs of `{self.study}` have no model")
         model: nn.Module = pkgutil.resolve_name(restorer)(self, weights)

@@ -82,7 +82,11 @@ class ImportedStore(Store):
                 changes = {k: record.get(k) for k in ours if record.get(k) != ours[k]}
                 nearest = changes if nearest is None or len(changes) < len(nearest) else nearest
         if not nearest:
-            return "No imported run is of this study; see `papercore import`." * (nearest is None)
+            return (
+                "No imported run is of this study; see `papercore import`."
+                if nearest is None
+                else ""
+            )
         names = {key: name for key, name in (instead or {}).items() if name.isidentifier()}
         listed = " ".join(f"--set {names.get(k, k)}={v}" for k, v in nearest.items())
         return f"No imported run matches. The nearest has these settings: {listed}"

@@ -1,7 +1,7 @@
 """The base of each study's notebook parameters, and the order in which settings override."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple, cast
 
 from pydantic import AfterValidator, Field, create_model
 
@@ -12,6 +12,16 @@ from papercore.store.config import RunConfig
 Seeds = Annotated[Several[Seed], Field(min_length=1, max_length=1000)]
 Layer = Mapping[str, Any]
 RATE_KEYS = ("lr", "lr_decay")
+
+
+class Offer(NamedTuple):
+    """A figure or a claim that a notebook can make."""
+
+    id: str
+    kind: str  # the notebook draws those of one kind with one function
+    runs: Callable[[], Sequence[RunConfig]]  # asked for only if it is selected
+    usual: bool = True  # whether it is made when `figures` is empty
+    shows: str = ""  # what tells it from the others of its kind, such as a metric
 
 
 def optional_keys(config: type[Settings], keys: tuple[str, ...]) -> type[Settings]:

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from papercore.data.folders import outputs_folder
 from papercore.store import integrity
@@ -50,7 +51,10 @@ def folders_in(path: Path) -> list[RunFolder]:
     ]
 
 
-def distinct(configs: Iterable[RunConfig]) -> list[RunConfig]:
+Config = TypeVar("Config", bound=RunConfig)
+
+
+def distinct(configs: Iterable[Config]) -> list[Config]:
     return list({config.id: config for config in configs}.values())
 
 

@@ -33,7 +33,7 @@ class _Recorded:
     proofs_due: int = PROOFS
     is_doubted: bool = False
 
-    def replay(self, inputs: Sequence[Any]) -> tuple[Tensor, ...]:
+    def replay(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         for place, value in zip(self.inputs, inputs, strict=True):
             if isinstance(place, Tensor):
                 place.copy_(value) if isinstance(value, Tensor) else place.fill_(value)

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from papercore.attention import model as plain
-from papercore.attention import own_data
+from papercore.attention import model as plain, own_data
 from papercore.attention.building import build_optimizer, count_ids, probe_batch
 from papercore.attention.config import AttentionConfig
 from papercore.attention.fast.masks import Mask

@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from papercore.attention import checkpoints
-from papercore.attention import train as plain
+from papercore.attention import checkpoints, train as plain
 from papercore.attention.building import (
     EVALUATION,
     TRAINING,

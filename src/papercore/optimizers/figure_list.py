@@ -1,0 +1,82 @@
+"""Which runs stand behind each figure and claim on the gap between SGD and Adam."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+from papercore.analysis.claims import claim_id
+from papercore.optimizers.parameters import Parameters
+from papercore.store.parameters import Offer
+
+BOTH = ["sgd+m", "adam+m"]
+COMPARED = {  # on text, by claim: the batch size, and the methods
+    "gap-at-small-batch": ("small", BOTH),
+    "gap-survives-full-batch": ("full", BOTH),
+    "gap-survives-full-batch/no-dropout": ("no-dropout", BOTH),
+    "gap-survives-full-batch/updates": ("no-dropout", BOTH),
+    "sign-tracks-adam/no-dropout": ("no-dropout", [*BOTH, "sign_descent+m"]),
+    "sign-tracks-adam": ("full", [*BOTH, "sign_descent+m"]),
+}
+CENTRES = {"w21": "mean", "i23": "median"}  # of the seeds, in the 2021 and the 2023 paper
+
+
+def gap_figures(settings: Parameters) -> list[Offer]:
+    """A figure's kind is its family. Where both papers have one, the first is the usual."""
+    small, full, swept = settings.runs(["small"]), settings.runs(["full"]), settings.sweep_runs()
+    four = settings.runs(["full"], ["sgd", "sgd+m", "adam", "adam+m", *settings.own_grids])
+    families = {  # the papers that have it, and its runs
+        "step-size": (["w21", "i23"], small),
+        "small-batch": (["w21", "i23"], small),
+        "held-out": (["w21", "i23"], small),
+        "batch-sweep": (["w21", "i23"], swept),
+        "loss-by-batch": (["i23"], swept),
+        "full-batch": (["w21", "i23"], four),
+        "full-step-size": (["w21", "i23"], full),
+        "sign": (["i23"], full),
+        "no-dropout": (["i23"], settings.runs(["no-dropout"])),
+    }
+    figures = []
+    for family, (papers, runs) in families.items():
+        for paper in papers:
+            usual = family in settings.families and paper == papers[0] and bool(runs)
+            figures.append(Offer(f"{family}-{paper}", family, runs.copy, usual, CENTRES[paper]))
+    return figures
+
+
+def gap_extras(settings: Parameters) -> list[Offer]:
+    """What is made only on request: the table for `chosen`, a user's optimisers, and probes."""
+
+    def tuning() -> Any:
+        every = settings.runs(["small", "sweep", "full", "no-dropout"])
+        return [run for run in every if run.seed == settings.tuning_seed] or every
+
+    own = partial(settings.runs, ["small", "full"], [*BOTH, *settings.ideas().values()])
+    probed = partial(settings.runs, ["small"], problems=settings.problems[-1:])
+    return [
+        Offer("tuning-table", "table", tuning, usual=False),
+        Offer("own-optimizers", "table", own, bool(settings.ideas())),
+        Offer("probes", "probes", probed, bool(settings.probes)),
+    ]
+
+
+def gap_cases(settings: Parameters) -> list[Offer]:
+    """Each claim on each of its problems."""
+
+    def on_each(claim: str, problems: Sequence[Any], runs: Callable[..., Any]) -> list[Offer]:
+        return [Offer(claim_id(claim, p, problems), "claim", partial(runs, p)) for p in problems]
+
+    def against_adam(stage: str, method: str, problem: str) -> Any:
+        pair = settings.claim_runs(stage, ["adam+m", method], problem)
+        return pair and pair + settings.claim_runs(stage, ["sgd+m"], problem)
+
+    texts, cases = settings.text_problems or [None], []
+    for claim, (stage, methods) in COMPARED.items():
+        found = on_each(claim, texts, cache(partial(settings.claim_runs, stage, methods)))
+        cases += [case for case in found if case.runs() or "/" not in claim]
+    images = [problem for problem in settings.problems if problem not in texts]
+    cases += on_each("no-gap-on-images", images, partial(settings.claim_runs, "small", BOTH))
+    for idea, method in settings.ideas().items():
+        for stage in ("small", "full"):
+            claim = f"own-{idea.lower()}-{stage}-batch"
+            cases += on_each(claim, settings.problems, partial(against_adam, stage, method))
+    return cases
