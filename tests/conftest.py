@@ -1,4 +1,6 @@
 import os
+import sys
+import tempfile
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -10,6 +12,7 @@ from browser import chromium_page, find_chromium
 from helpers import require
 from hypothesis import settings
 from stand_in import StandIn
+from warm import warm_python
 
 from papercore.data import downloads
 
@@ -33,6 +36,10 @@ def pytest_runtest_setup(item):
 def pytest_collection_modifyitems(items):
     """Tests that share a server or a store go to one worker, which then makes it once."""
     for item in items:
+        if {"real_data", "_cluster", "_server"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.full)
+        if item.get_closest_marker("full"):
+            item.add_marker(pytest.mark.slow)
         shared = [
             name
             for name, (*_, made) in item._fixtureinfo.name2fixturedefs.items()
@@ -56,6 +63,21 @@ def isolated(tmp_path, monkeypatch):
         download(url, partial)
 
     monkeypatch.setattr(downloads, "_download", only_from_here)
+
+
+@pytest.fixture(scope="session")
+def _warm_python():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, warm_python(Path(folder)) as program:
+        yield program
+
+
+@pytest.fixture(autouse=True)
+def warm(request, monkeypatch):
+    """Forking is safe only on Linux, and a GPU's tests should have real processes."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    is_safe = sys.platform == "linux" and not torch.cuda.is_available()
+    if is_safe and marks & {"slow", "cold", "full"} == {"slow"}:
+        monkeypatch.setattr(sys, "executable", request.getfixturevalue("_warm_python"))
 
 
 @pytest.fixture

@@ -86,7 +86,9 @@ def numbers(folder):
 
 
 def papercore(*arguments, ok=True, **options):
-    command = [*COMMAND, *map(str, arguments)]
+    """The interpreter is the real one if the test sets its environment, and otherwise `warm`."""
+    python = COMMAND[0] if "env" in options else sys.executable
+    command = [python, *COMMAND[1:], *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=1500, **options)
     assert "Traceback" not in result.stderr, result.stderr
     assert (result.returncode == 0) == ok, result.stdout + result.stderr

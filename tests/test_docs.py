@@ -13,6 +13,7 @@ from helpers import ROOT, papercore, tiny, trained
 
 from papercore import cli, registry
 from papercore.cli import options
+from papercore.pipeline.planning import plan_notebooks
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SUBCOMMANDS = "run|plan|train|status|import|compare|init|data|remote|doctor"
@@ -36,11 +37,6 @@ def commands():
 
 
 COMMANDS = commands()
-QUICK = [
-    text
-    for text in COMMANDS
-    if re.search(r"^plan .*--(json|write-configs)|^run .*--profile smoke|^status", text)
-]
 
 
 @pytest.mark.parametrize("text", COMMANDS)
@@ -61,10 +57,14 @@ def test_every_command_parses_and_plans(text, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("text", QUICK)
-def test_the_quick_commands_run(text, tmp_path):
-    result = papercore(*COMMANDS[text], cwd=tmp_path)
-    assert result.stdout or list(tmp_path.glob("configs/*.json"))
+def test_the_quick_commands_do_what_the_manual_says(store, tmp_path):
+    """`test_plan.py` and `test_notebooks.py` run the other two that take no long training."""
+    papercore(*COMMANDS["plan 01 --write-configs configs"], cwd=tmp_path)
+    planned = {config.id for config in plan_notebooks(["01"], "quick")[0].configs}
+    assert {file.stem for file in tmp_path.glob("configs/*.json")} == planned
+    printed = papercore(*COMMANDS["run 00 --profile smoke"], cwd=tmp_path).stdout
+    assert printed.split()[-1] == str(store.outputs / "smoke/index.html")
+    assert (store.outputs / "smoke/figures/attention/first-curves.png").is_file()
 
 
 @pytest.mark.slow

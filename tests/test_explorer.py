@@ -198,7 +198,7 @@ def test_on_a_phone_a_tap_reads_a_value_and_the_page_scrolls(tmp_path):
     assert problems == []
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_firefox_draws_the_view_of_a_link(tmp_path):
     require(firefox := shutil.which("firefox-esr") or shutil.which("firefox"), "needs Firefox")
     Explorer([X, X**0 + 5]).save(tmp_path / "explorer.html")

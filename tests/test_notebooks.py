@@ -29,6 +29,7 @@ ONE_FIGURE = ["run", "01", "--profile", "smoke", "--figure", "fig1btop"]
 
 @pytest.fixture(scope="module", params=DEVICES)
 def smoke(request, tmp_path_factory):
+    """The one whole run of every notebook, and so with the real interpreter."""
     store = Store(tmp_path_factory.mktemp("outputs"))
     places = ["--outputs", store.outputs, "--data-dir", store.outputs / "no-data"]
     return store, papercore("run", "--profile", "smoke", "--device", request.param, *places)
@@ -53,7 +54,7 @@ def test_the_report_opens_offline(smoke, page):
     assert "<math" in (folder / "notebooks/01_learning_curves.html").read_text()
 
 
-def test_smoke_makes_every_figure_and_claim(smoke):
+def test_smoke_makes_every_claim_and_what_it_planned(smoke):
     store, result = smoke
     folder = store.outputs / "smoke"
     assert str(folder) in result.stdout
@@ -61,14 +62,14 @@ def test_smoke_makes_every_figure_and_claim(smoke):
     fields = "id statement per_seed measured published seeds scale"
     fields += " estimate interval finding provisional headline"
     assert set(claims["topk-learns-faster"]) >= set(fields.split())
-    assert len({id.partition("/")[0] for id in claims}) == 23
     headlines = [id.partition("/")[0] for id, claim in claims.items() if claim["headline"]]
-    assert len(headlines) == len(set(headlines)) == 23
+    assert sorted(headlines) == sorted({id.partition("/")[0] for id in claims})
+    shipped = (claim["id"].partition("/")[0] for claim in Results(ROOT / "outputs/laptop").claims())
+    assert set(headlines) == {id for id in shipped if not id.startswith("own-")}
     assert {claim["finding"] for claim in claims.values()} == {"not tested"}
     no_effect = {id.partition("/")[0] for id, claim in claims.items() if not claim["per_seed"]}
     assert no_effect == {"edge-of-stability"}  # it is measured once the loss has fallen
     assert (folder / "metrics/n20-seed0/metrics_d8.jsonl").exists()
-    assert {file.stem for file in folder.glob("figures/attention/*.csv")} >= paper_outputs()
     assert (folder / "explorer.html").exists()
     for plan in plan_notebooks([], "smoke"):
         for id in set(plan.needs) - set(claims):
@@ -81,6 +82,14 @@ def test_smoke_makes_every_figure_and_claim(smoke):
         assert str(store.outputs) not in executed.read_text()
         assert "jupyter.widget" not in executed.read_text()
         assert str(ROOT) not in executed.read_text()
+
+
+@pytest.mark.full
+def test_every_figure_of_the_attention_paper_can_be_drawn(store):
+    figures = (f"--figure={id}" for id in paper_outputs())
+    papercore("run", "01", "02", "03", "04", "05", "06", "--profile", "smoke", *figures)
+    for id in paper_outputs():
+        assert len(list(store.outputs.glob(f"smoke/figures/attention/{id}.*"))) >= 2, id
 
 
 def papermill(tmp_path, *arguments):

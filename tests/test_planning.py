@@ -52,7 +52,7 @@ def test_every_profile_plans_into_its_own_folder_and_lists_only_what_differs(fil
 def test_the_paper_profile_has_the_papers_runs():
     paper = plan(profile="paper")
     assert len(paper.configs) == 8 * 15 * 10
-    assert len([id for id in paper.needs if id.startswith("fig") and "table" not in id]) == 32
+    assert len([id for id in paper.needs if id.startswith("fig") and "table" not in id]) == 8 * 4
     listops = paper.needs["fig1atop"][0]
     assert (listops.n_layers, listops.seq_len, listops.n_train, listops.dropout) == (
         10,

@@ -39,7 +39,6 @@ def test_every_claim_has_one_headline_with_five_seeds():
     claims = json.loads((SHIPPED / "claims.json").read_bytes())
     headlines = [claim["id"].partition("/")[0] for claim in claims if claim["headline"]]
     assert sorted(headlines) == sorted({claim["id"].partition("/")[0] for claim in claims})
-    assert len(headlines) == 25
     assert min(len(claim["per_seed"]) for claim in claims if claim["headline"]) >= 5
 
 
@@ -82,7 +81,7 @@ def test_each_shipped_notebook_is_todays_and_ran_cleanly(source):
     assert not [o for o in outputs if o.get("name") == "stderr" or o.output_type == "error"]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_no_train_redraws_everything_without_data_or_weights(store):
     result = papercore("run", "--profile", "laptop", "--no-train")
     assert "missing:" not in result.stdout

@@ -86,13 +86,11 @@ def test_activations_on_a_gpu_are_not_asked_for_as_main_memory():
     assert asked[0] < 12 < 40 < asked[1]
 
 
-@pytest.mark.parametrize(
-    ("task", "stack", "most"), [("parity", None, 10), ("parity", 1, 10), ("listops", None, 10)]
-)
-def test_on_a_gpu_a_job_holds_a_whole_stack_of_small_runs(task, stack, most):
-    runs = [AttentionConfig(task=task, seed=seed) for seed in range(10)]
+@pytest.mark.parametrize(("task", "stack"), [("parity", None), ("parity", 1), ("listops", None)])
+def test_on_a_gpu_a_job_holds_a_whole_stack_of_small_runs(task, stack):
+    runs = [AttentionConfig(task=task, seed=seed) for seed in range(5)]
     (array,) = SlurmSettings().arrays(runs, "cuda", None, stack, limit=100)
-    assert max(map(len, array)) == most
+    assert array == [runs]
 
 
 @pytest.mark.slow

@@ -1,10 +1,10 @@
 # A demonstration: Figure 2b, for full and top-5 attention.
 #   papercore run 02
-# 2 variants x 3 seeds = 6 runs, with the recipe of 01.
+# 2 variants x 1 seed, with the recipe of 01.
 base: paper
 profile: quick
 device: auto
-seeds: [153476998, 235510766, 205084180]
+seeds: [153476998]
 tasks: [even_pairs]
 activations: [gelu]
 d_model: 32

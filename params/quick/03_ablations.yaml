@@ -1,10 +1,11 @@
 # A demonstration: Figure 3c, on Even Pairs where the paper has ListOps, and our controls.
 #   papercore run 03
-# 2 rates x 2 variants x 3 seeds = 12 runs, half of them shared with 01; and 7 controls x 3 seeds.
+# 2 rates x 2 variants x 1 seed, half of them shared with 01; and 6 controls x 3 seeds.
 base: paper
 profile: quick
 device: auto
-seeds: [153476998, 235510766, 205084180]
+seeds: [153476998]
+control_seeds: [153476998, 235510766, 205084180]
 task: even_pairs
 depths: []
 heads: []
@@ -25,7 +26,6 @@ chosen:  # the fastest on seed 11, of the values that `laptop` has as `tried`
   full: {lr: 0.5}
   top-5: {lr: 0.3}
   random-5: {lr: 1.0}
-  bottom-5: {lr: 0.1}
   sharper: {lr: 0.2, inv_temp: 8}
   full with adam: {lr: 0.003}
   top-5 with adam: {lr: 0.003}

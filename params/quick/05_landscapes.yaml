@@ -1,11 +1,11 @@
-# A demonstration: Figures 5, 23, 24 and 27 for two tasks, the explorer's grids, and a claim.
+# A demonstration: Figures 5, 23, 24 and 27 for one task, the explorer's grids, and a claim.
 #   papercore run 05
-# 2 tasks x 2 variants x (3 seeds + 2 planes x 8 checkpoints + 1 principal plane) = 80 grids.
+# 2 variants x (3 seeds + 2 planes x 8 checkpoints + 1 principal plane) = 40 grids.
 base: paper
 profile: quick
 device: auto
 seeds: [153476998, 235510766, 205084180]
-tasks: [even_pairs, missing_duplicates]
+tasks: [even_pairs]
 activations: [relu]
 d_model: 32
 d_mlp: 32

@@ -1,11 +1,11 @@
-# A demonstration: Figures 21 and 22, Table 6 for two tasks, and a claim.
+# A demonstration: Figures 21 and 22, Table 6 for one task, and a claim.
 #   papercore run 06
 # It measures the models of 05.
 base: paper
 profile: quick
 device: auto
 seeds: [153476998, 235510766, 205084180]
-tasks: [even_pairs, missing_duplicates]
+tasks: [even_pairs]
 d_model: 32
 d_mlp: 32
 n_layers: 3

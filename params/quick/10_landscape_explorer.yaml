@@ -1,11 +1,11 @@
-# A demonstration: two tasks, two random planes and the principal one, at 21 x 21.
+# A demonstration: one task, two random planes and the principal one, at 21 x 21.
 #   papercore run 10
 # It uses the grids of 05.
 base: paper
 profile: quick
 device: auto
 seeds: [153476998, 235510766, 205084180]
-tasks: [even_pairs, missing_duplicates]
+tasks: [even_pairs]
 d_model: 32
 d_mlp: 32
 n_layers: 3

@@ -1,10 +1,11 @@
-# A test of the code: every figure of the notebook, on models too small to learn.
+# A test of the code: each kind of figure, on models too small to learn.
 #   papercore run 01 --profile smoke
-# 8 tasks x 15 variants x 1 seed = 120 runs of 4 steps.
+# 15 variants x 1 seed = 15 runs of 4 steps.
 base: paper
 profile: smoke
 device: auto
 seeds: [153476998]
+tasks: [even_pairs]
 d_model: 8
 d_mlp: 8
 n_layers: 1

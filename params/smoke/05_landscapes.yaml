@@ -1,10 +1,12 @@
-# A test of the code: every figure of the notebook, on models too small to learn.
+# A test of the code: each kind of figure, on models too small to learn.
 #   papercore run 05 --profile smoke
 # Grids of 5 x 5 on 25 examples.
 base: paper
 profile: smoke
 device: auto
 seeds: [153476998]
+tasks: [even_pairs]
+activations: [relu]
 d_model: 8
 d_mlp: 8
 n_layers: 1

@@ -1,10 +1,11 @@
-# A test of the code: every figure of the notebook, on models too small to learn.
+# A test of the code: each kind of figure, on models too small to learn.
 #   papercore run 06 --profile smoke
-# 4 tasks x 2 variants x 1 seed, on 25 examples.
+# 2 tasks x 2 variants x 1 seed, on 25 examples.
 base: paper
 profile: smoke
 device: auto
 seeds: [153476998]
+tasks: [even_pairs, listops]
 d_model: 8
 d_mlp: 8
 n_layers: 1

@@ -5,6 +5,7 @@ base: paper
 profile: smoke
 device: auto
 seeds: [153476998]
+tasks: [even_pairs]
 d_model: 8
 d_mlp: 8
 n_layers: 1
