@@ -76,7 +76,7 @@ def warm(request, monkeypatch):
     """Forking is safe only on Linux, and a GPU's tests should have real processes."""
     marks = {mark.name for mark in request.node.iter_markers()}
     is_safe = sys.platform == "linux" and not torch.cuda.is_available()
-    if is_safe and marks & {"slow", "cold", "full"} == {"slow"}:
+    if is_safe and marks & {"slow", "full"} == {"slow"}:
         monkeypatch.setattr(sys, "executable", request.getfixturevalue("_warm_python"))
 
 

@@ -55,9 +55,9 @@ def test_a_terminal_gets_a_bar(tmp_path):
     ("send", "number", "saves"),
     [
         (os.killpg, signal.SIGKILL, False),
-        (os.kill, signal.SIGKILL, True),
+        pytest.param(os.kill, signal.SIGKILL, True, marks=pytest.mark.full),
         (os.killpg, signal.SIGINT, True),
-        (os.kill, signal.SIGTERM, True),
+        pytest.param(os.kill, signal.SIGTERM, True, marks=pytest.mark.full),
     ],
     ids=["kill-all", "kill-parent", "ctrl-c", "terminate"],
 )

@@ -107,7 +107,7 @@ def title_ink(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("theme", ["light", "dark"])
+@pytest.mark.parametrize("theme", ["light", pytest.param("dark", marks=pytest.mark.full)])
 def test_every_control_of_the_page_changes_the_picture(page, tmp_path, theme):
     open_page(page, tmp_path, Explorer(own_grids()))
     page.emulate_media(color_scheme=theme)
@@ -272,7 +272,7 @@ def run_all(page, address):
     page.locator(".papercore-canvas").scroll_into_view_if_needed()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_fresh_clone_opens_the_shipped_grids_and_trains_nothing(lab, page, store):
     run_all(page, lab("shipped"))
     assert page.locator(".papercore-task option").all_inner_texts() == ["Even Pairs"]

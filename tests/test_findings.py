@@ -188,7 +188,7 @@ def test_a_run_that_diverged_at_once_has_no_accuracy(curves, store):
     wild = tiny(mask="topk", lr=1e30)
     assert execute_one(wild, store.folder(wild))[0] == "diverged"
     frame = load_runs(store.outputs)
-    plot, table = curves["compact"](frame, "valid_acc"), curves["summary"](frame)
+    plot, table = curves["curves"](frame, "valid_acc"), curves["summary"](frame)
     assert "while top-5 diverged." in plot.says
     assert plot.data.query("variant == 'top-5'")["median"].isna().all()
     assert table.data.loc["top-5", ["best_valid_acc", "last_valid_acc"]].isna().all()

@@ -185,6 +185,6 @@ def test_the_paper_style_gives_one_serif_column(store):
     assert re.search(r"full & 1.000 & 39\.50 & 1.000 & \d.\d{3} to 1.000", table)
     assert not (store.outputs / "laptop").exists()
 
-    ax = names["compact"](names["session"].frame("fig1btop"), "train_loss").figure.axes[0]
+    ax = names["curves"](names["session"].frame("fig1btop"), "train_loss").figure.axes[0]
     expected = pd.read_csv(SHIPPED / "figures/attention/fig1btop.csv").query("variant == 'full'")
     assert ax.lines[0].get_ydata() == pytest.approx(expected["median"].to_numpy())

@@ -7,11 +7,11 @@ import sys
 import pytest
 from helpers import ROOT, borrowing_venv, require
 
-pytestmark = [pytest.mark.slow, pytest.mark.cold]
+pytestmark = pytest.mark.full
 FIGURE = ["run", "01", "--profile", "smoke", "--figure", "fig1btop", "--set", "masks=full"]
 
 
-@pytest.mark.parametrize("how", ["wheel", pytest.param("git", marks=pytest.mark.full)])
+@pytest.mark.parametrize("how", ["wheel", "git"])
 def test_an_installed_copy_draws_a_figure_and_can_be_edited(tmp_path, how):
     require(how == "wheel" or (ROOT / ".git").exists(), "needs a git clone")
     source, empty = f"git+{ROOT.as_uri()}", tmp_path / "empty"

@@ -60,6 +60,7 @@ def results_of(printed):
     return re.search(r"Results go to outputs/(\S+)\.", printed)[1]
 
 
+@pytest.mark.full
 def test_the_laptop_profile_shows_the_shipped_runs_without_training(open_, store):
     for number in ("04", "06", "10"):
         notebook = open_(number).edit('profile = "laptop"')

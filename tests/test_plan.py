@@ -19,9 +19,7 @@ def test_the_paper_is_counted_without_data_or_torch(store, tmp_path):
     result = papercore("plan", "--profile", "paper", "--json", env=listing_imports)
     assert {"pydantic", "torch"} & set(result.stderr.split()) == {"pydantic"}
     counts = json.loads(result.stdout)
-    runs = {c.id: c for each in plan_notebooks([], "paper") for c in each.configs}.values()
-    trainings = [c for c in runs if c.study == "attention" and not c.parents()]
-    assert counts["studies"]["attention"]["training_runs"] == len(trainings)
+    assert counts["notebooks"]["01_learning_curves"]["needed"] == 8 * 15 * 10  # as in the paper
     assert counts["total"]["missing"] == sum(s["needed"] for s in counts["studies"].values())
     assert list(tmp_path.iterdir()) == []
 

@@ -72,7 +72,7 @@ def test_nothing_is_clipped_at_a_desk_or_on_a_phone(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("theme", ["light", "dark"])
+@pytest.mark.parametrize("theme", ["light", pytest.param("dark", marks=pytest.mark.full)])
 def test_each_kind_of_page_is_accessible(page, theme):
     page.emulate_media(color_scheme=theme)
     for file in (REPORT, SHIPPED / "notebooks/04_next_token.html"):

@@ -31,8 +31,8 @@ def points(*sweeps):
 
 def test_sweeps_cross():
     found = points("lr=0.1,1e-3", "seeds=[1,2],[3]")
-    assert [(p.plans[0].configs[0].lr, len(p.plans[0].configs)) for p in found] == [
-        *[(0.1, 12), (0.1, 6), (0.001, 12), (0.001, 6)]
+    assert [{(run.lr, run.seed) for run in point.plans[0].configs} for point in found] == [
+        {(lr, seed) for seed in seeds} for lr in (0.1, 0.001) for seeds in ([1, 2], [3])
     ]
 
 
@@ -91,7 +91,7 @@ def test_a_two_by_two_sweep_trains_each_distinct_run_once(store):
     assert "Hardware: the same" in compared
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_eight_kernels_started_together_five_times_over(tmp_path):
     source = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("6 * 7")])
     source.metadata.kernelspec = {"name": "python3", "display_name": "", "language": "python"}

@@ -2,7 +2,8 @@
 
 A command, its workers and its kernel spend ten seconds on imports, and the tests start hundreds.
 So a server imports those libraries once, and forks for each `python -m`. Nothing of papercore is
-imported beforehand. Tests marked `cold` or `full` have the real interpreter.
+imported beforehand. Tests marked `full`, and those that start `helpers.COMMAND`, have the real
+interpreter.
 """
 
 import contextlib
@@ -40,7 +41,9 @@ def warm_python(folder):
 def ask(address, words):
     """Hand this process's files and signals to a fork, and end as it does."""
     start = words.index("-m") if "-m" in words[:2] else None
-    if start is None or not words[start + 1].startswith(MODULES):
+    path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    is_patched = any(os.access(f"{folder}/sitecustomize.py", os.F_OK) for folder in path)
+    if start is None or is_patched or not words[start + 1].startswith(MODULES):
         os.execv(sys.executable, [sys.executable, *words])
     files = []
     for number in range(512):

@@ -1,6 +1,6 @@
 # A demonstration: Figure 1b on a small model, and both claims.
 #   papercore run 01
-# 4 variants x 3 seeds = 12 runs. The recipe was tuned on seeds 1-8.
+# 6 variants x 3 seeds = 18 runs. The recipe was tuned on seeds 1-8.
 base: paper
 profile: quick
 device: auto
@@ -17,4 +17,3 @@ n_valid: 500
 seq_len: 15
 by_task: [{task: missing_duplicates, seq_len: 10, n_layers: 2, lr: 0.4, epochs: 60}]
 layouts: [compact]
-masks: [full, topk, block]

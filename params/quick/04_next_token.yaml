@@ -1,10 +1,10 @@
 # A demonstration: Figure 19, on the text that comes with Python.
 #   papercore run 04
-# 2 depths x 2 variants x 3 seeds = 12 runs.
+# 2 depths x 2 variants x 1 seed.
 base: paper
 profile: quick
 device: auto
-seeds: [153476998, 235510766, 205084180]
+seeds: [153476998]
 task: pydoc
 unigram_depths: [1, 2]
 bpe_depths: []

@@ -23,7 +23,3 @@ direction_seeds: [11111, 22222]
 explorer_size: 21
 explorer_examples: 25
 contour_levels: 15
-matched_loss: 0.01
-matched_planes: [11111, 22222, 33333]
-matched_size: 11
-headlines: [topk-smoother/matched]

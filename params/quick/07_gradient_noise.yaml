@@ -8,6 +8,6 @@ seeds: [0, 1, 2]
 problems: [digits, pydoc]
 by_problem:
   - {problem: digits, batch_size: 10}
-  - {problem: pydoc, d_model: 32, d_mlp: 32, n_layers: 1, n_valid: 500, batch_size: 2}
+  - {problem: pydoc, d_model: 32, d_mlp: 32, n_layers: 1, n_train: 25000, n_valid: 500, batch_size: 2}
 noise_epochs: [0, 1]
 optimizer: adam

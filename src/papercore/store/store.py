@@ -59,9 +59,8 @@ def distinct(configs: Iterable[Config]) -> list[Config]:
 
 
 def with_parents(configs: Iterable[RunConfig]) -> list[RunConfig]:
-    """The distinct configs, after the runs that they measure."""
-    configs = list(configs)
-    return distinct([*(parent for config in configs for parent in config.parents()), *configs])
+    """The distinct configs, in their order, each after the run that it measures."""
+    return distinct(each for config in configs for each in (*config.parents(), config))
 
 
 def write_configs(folder: Path, configs: Iterable[RunConfig]) -> None:
