@@ -5,7 +5,7 @@ base: paper
 profile: quick
 device: auto
 seeds: [153476998]
-control_seeds: [153476998, 235510766, 205084180]
+control_seeds: [153476998, 235510766, 205084180]  # an empty list gives the controls `seeds`
 task: even_pairs
 depths: []
 heads: []

@@ -6,6 +6,7 @@ profile: quick
 device: auto
 seeds: [153476998, 235510766, 205084180]
 tasks: [even_pairs]
+headlines: [bounds-hold/even_pairs]
 d_model: 32
 d_mlp: 32
 n_layers: 3

@@ -40,7 +40,7 @@ def curve_figures(settings: Parameters) -> list[Offer]:
     for task, (panel, loss, accuracy) in (own_figures(settings.tasks) | CURVES).items():
         figures += _compact(settings, task, panel) + _extended(settings, task, loss, accuracy)
     probed = partial(settings.runs, settings.tasks[0])
-    return [*figures, Offer("probes", "probes", probed, bool(settings.probes))]
+    return [*figures, Offer("probes", "probes", probed, settings.has_probes)]
 
 
 def activation_figures(settings: Parameters) -> list[Offer]:

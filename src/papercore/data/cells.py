@@ -90,7 +90,7 @@ def _require_complete(source: str, name: str) -> None:
     """A worker gets this cell alone."""
     top = symtable.symtable(source, name, "exec")
     defined = {s.get_name() for s in top.get_symbols() if s.is_assigned() or s.is_imported()}
-    foreign = set(_globals_used(top)) - defined - set(dir(builtins))
+    foreign = set(globals_used(top)) - defined - set(dir(builtins))
     nodes = list(ast.walk(ast.parse(source)))
     uses = [(n.lineno, n.id) for n in nodes if isinstance(n, ast.Name) and n.id in foreign]
     if uses and not any(isinstance(n, ast.alias) and n.name == "*" for n in nodes):
@@ -101,7 +101,7 @@ def _require_complete(source: str, name: str) -> None:
         )
 
 
-def _globals_used(table: symtable.SymbolTable) -> Iterator[str]:
+def globals_used(table: symtable.SymbolTable) -> Iterator[str]:
     yield from (s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced())
     for child in table.get_children():
-        yield from _globals_used(child)
+        yield from globals_used(child)

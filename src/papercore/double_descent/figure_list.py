@@ -19,4 +19,4 @@ def descent_figures(settings: Parameters) -> list[Offer]:
         runs, usual = partial(settings.runs, [width], sizes), width in settings.curve_widths
         figures.append(Offer(f"transformer_dd_training_d{width}", "training", runs, usual))
     probed = partial(settings.runs, widths, sizes[:1])
-    return [*figures, Offer("probes", "probes", probed, bool(settings.probes))]
+    return [*figures, Offer("probes", "probes", probed, settings.has_probes)]

@@ -55,7 +55,7 @@ def gap_extras(settings: Parameters) -> list[Offer]:
     return [
         Offer("tuning-table", "table", tuning, usual=False),
         Offer("own-optimizers", "table", own, bool(settings.ideas())),
-        Offer("probes", "probes", probed, bool(settings.probes)),
+        Offer("probes", "probes", probed, settings.has_probes),
     ]
 
 
@@ -69,7 +69,8 @@ def gap_cases(settings: Parameters) -> list[Offer]:
         pair = settings.claim_runs(stage, ["adam+m", method], problem)
         return pair and pair + settings.claim_runs(stage, ["sgd+m"], problem)
 
-    texts, cases = settings.text_problems or [None], []
+    texts: Sequence[str | None] = settings.text_problems or (None,)
+    cases = []
     for claim, (stage, methods) in COMPARED.items():
         found = on_each(claim, texts, cache(partial(settings.claim_runs, stage, methods)))
         cases += [case for case in found if case.runs() or "/" not in claim]

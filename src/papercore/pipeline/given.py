@@ -57,9 +57,8 @@ def _value(name: str, literal: Any, namespace: Mapping[str, Any]) -> Any:
         return copy.deepcopy(value)
     if literal is _COMPUTED:
         raise UserError(
-            f"`{name}` was set, but a later cell's import or `def` has taken that name. Import "
-            f"the module as in today's notebooks (`{name} as study`), or set it as "
-            f'`variants = [{{"{name}": ...}}]`'
+            f"`{name}` was set, but a later cell's import or `def` has taken that name. Set it "
+            f'as `variants = [{{"{name}": ...}}]`, or give the later one another name'
         )
     return copy.deepcopy(literal)
 

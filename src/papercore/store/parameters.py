@@ -49,6 +49,10 @@ class StudyParameters(Settings):
     changed: list[str] = Field(default=[])
     replaced: dict[str, Any] = Field(default={})
 
+    @property
+    def has_probes(self) -> bool:
+        return bool(getattr(self, "probes", None))
+
     def layered(
         self, exceptions: Sequence[Layer] = (), last: Sequence[Layer] = ()
     ) -> dict[str, Any]:
