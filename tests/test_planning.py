@@ -13,6 +13,7 @@ from papercore.data.files import read_json
 from papercore.data.settings import read_settings
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
+from papercore.store.store import with_parents
 
 NOTEBOOKS = pytest.mark.parametrize("notebook", Notebook.all(), ids=lambda notebook: notebook.name)
 
@@ -271,3 +272,11 @@ def test_a_copy_of_the_parameters_has_runs_of_its_own():
 
 def test_a_notebooks_number_needs_no_leading_zero():
     assert [Notebook.find(n).name[:2] for n in ("0", "1", "10")] == ["00", "01", "10"]
+
+
+def test_the_first_notebooks_runs_are_queued_before_the_models_that_later_ones_measure():
+    first, later = plan_notebooks(["00", "05"], "quick")
+    queued = with_parents([*first.configs, *later.configs])
+    assert queued[: len(first.configs)] == first.configs
+    places = {config.id: place for place, config in enumerate(queued)}
+    assert all(places[p.id] < places[config.id] for config in queued for p in config.parents())

@@ -3,11 +3,13 @@
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from helpers import ROOT, accessibility_faults
 
 from papercore.report import overview
+from papercore.report.markup import with_fitting_tables
 from papercore.report.results import Results
 
 SHIPPED = ROOT / "outputs/laptop"
@@ -85,3 +87,11 @@ def test_a_row_beside_the_headline_names_its_task():
     rows = overview.figure(claims).figure.axes[0].get_yticklabels()
     tasks = {"even pairs", "missing duplicates", "stack manipulation"}
     assert {row.get_text() for row in rows} == {f"bounds hold: {task}" for task in tasks}
+
+
+def test_each_row_of_a_grouped_table_keeps_its_groups_names():
+    keys = [("a", "x", 1), ("a", "x", 2), ("a", "y", 1), ("b", "y", 1), ("b", "y", 2)]
+    table = pd.DataFrame({"value": range(5)}, pd.MultiIndex.from_tuples(keys, names=list("ijk")))
+    rows = BeautifulSoup(with_fitting_tables(table.to_html()), "html.parser").select("tbody tr")
+    found = [{cell["data-label"]: cell.text for cell in row.select("th, td")} for row in rows]
+    assert found == table.reset_index().astype(str).to_dict("records")

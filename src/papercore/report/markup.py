@@ -1,8 +1,9 @@
 """Formulas and tables as HTML that needs no script, and fits a phone."""
 
+import copy
 import html
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bs4 import BeautifulSoup, Tag
 from latex2mathml.converter import convert
@@ -72,10 +73,20 @@ def with_fitting_tables(page: str) -> str:
 
     def fit(match: re.Match[str]) -> str:
         table = BeautifulSoup(match[0], "html.parser")
+        _repeat_merged_cells(table.select("tbody tr"))
         _label_cells(table.find_all("table")[0])
         return str(table)
 
     return re.sub(r"<table\b.*?</table>", fit, page, flags=re.DOTALL)
+
+
+def _repeat_merged_cells(rows: Sequence[Tag]) -> None:
+    """Pandas names a group once for all its rows. As a card, each row needs the name."""
+    for number, row in enumerate(rows):
+        for place, cell in enumerate(row.find_all(["th", "td"])):
+            for below in rows[number + 1 : number + int(str(cell.attrs.pop("rowspan", 1)))]:
+                cells = [each.extract() for each in below.find_all(["th", "td"])]
+                below.extend([*cells[:place], copy.copy(cell), *cells[place:]])
 
 
 def _label_cells(table: Tag) -> None:
