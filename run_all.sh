@@ -88,7 +88,7 @@ case ${1:-} in
   lab)
     set_up "${PAPERCORE_EXTRAS:+[$PAPERCORE_EXTRAS]}"
     cd "$root"
-    PATH="$prefix/bin:$PATH" exec "$python" -m jupyterlab "${@:2}"
+    PYTHONHASHSEED=0 PATH="$prefix/bin:$PATH" exec "$python" -m jupyterlab "${@:2}"
     ;;
   doctor)
     set_up "${PAPERCORE_EXTRAS:+[$PAPERCORE_EXTRAS]}"

@@ -22,6 +22,7 @@ REAL_DATA = os.environ.get("PAPERCORE_TEST_DATA")
 torch.set_num_threads(1)  # as in a worker
 # The tests start hundreds of processes. These save each of them some work.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["PYTHONHASHSEED"] = "0"
 if not torch.cuda.is_available():
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     os.environ["TRITON_INTERPRET"] = "1"

@@ -136,12 +136,12 @@ def test_an_overflow_of_float16_is_no_divergence(gpu, store, follows, monkeypatc
     monkeypatch.setattr(run, "CHECKPOINT_EVERY_S", 0.0)
     monkeypatch.setattr(run, "MAX_SHARE_SAVING", 1e9)
     wild, calm = (fusable(lr=lr, mask=mask, n_train=3, epochs=1) for lr in (3e6, 0.1))
-    assert stacked(store, [wild, calm], gpu) == ["outgrown", "done"]
+    assert stacked(store, [wild, calm], gpu) == ["again", "done"]
     state = store.folder(wild).load("state")
     assert state["step"] > 0 and all(t.isfinite().all() for t in state["parts"]["model"].values())
     assert not store.folder(wild).metrics()
     third = calm.model_copy(update={"seed": 3})
-    assert stacked(store, [wild, third], gpu) == ["outgrown", "done"]
+    assert stacked(store, [wild, third], gpu) == ["again", "done"]
     trained_on(store, wild, gpu)
     assert (ways(store, wild)[-1], ways(store, third)) == ("vmap", ["fused"])
     follows(calm)
@@ -234,7 +234,7 @@ def test_own_attention_that_a_way_cannot_take_falls_to_the_next(
 def test_under_vmap_a_mask_that_leaves_a_query_blind_is_still_an_error(gpu, store, tmp_path):
     (tmp_path / "ideas.py").write_text(IDEAS)
     config = tiny(mask=f"{tmp_path}/ideas.py:blind_in_the_end", lr=300)
-    assert execute_one(config, store.folder(config), gpu)[0] == "outgrown"
+    assert execute_one(config, store.folder(config), gpu)[0] == "again"
     status, reason = execute_one(config, store.folder(config), gpu)
     assert status == "failed" and "without a key" in reason
 

@@ -10,7 +10,7 @@ import nbformat
 import pytest
 
 from papercore.errors import UserError
-from papercore.pipeline.borrowing import Borrowed, with_lenders
+from papercore.pipeline.borrowing import Borrowed
 from papercore.pipeline.notebooks import Notebook
 
 each_notebook = pytest.mark.parametrize("notebook", Notebook.all(), ids=lambda each: each.name)
@@ -68,7 +68,3 @@ def test_all_that_a_notebook_borrows_can_be_lent(notebook):
     for name, lender in re.findall(r'(\w+) = session.borrow\("(\w+)"', source):
         for function in re.findall(rf"\b{name}\.(\w+)", source):
             assert getattr(session.borrow(lender), function).__name__ == function
-
-
-def test_a_lenders_lender_counts_too():
-    assert [each.name[:2] for each in with_lenders(Notebook.find("04"))] == ["04", "03", "01"]

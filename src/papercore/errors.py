@@ -15,7 +15,7 @@ class UserError(ValueError):
 
     def _render_traceback_(self) -> list[str]:
         """IPython shows these lines in place of the traceback."""
-        return [f"Error: {self}"]
+        return [f"UserError: {self}"]
 
 
 class RunEndedError(Exception):

@@ -9,6 +9,7 @@ from pydantic import ConfigDict
 
 from papercore.data.folders import resolve
 from papercore.data.own_code import is_own
+from papercore.data.paths import found_again, roots_of
 from papercore.data.settings import bare, read_settings
 from papercore.errors import UserError, suggest
 from papercore.store.config import BOOKKEEPING, RunConfig, own_study
@@ -46,6 +47,8 @@ def _make_configs(values: Mapping[str, Any], source: Path | None) -> list[RunCon
 
         return translate(values, str(source or ""))
     where = f"{source}: " if source else ""
+    if source and "format_version" in values:  # a run's own config.json
+        values = found_again(dict(values), roots_of(resolve(source).parent.parent.parent))
     study = values.get("study")
     if study is None:
         raise UserError(f"{where}`study` is missing; add it, as in `study: attention`")
@@ -57,7 +60,7 @@ def _make_configs(values: Mapping[str, Any], source: Path | None) -> list[RunCon
         kinds = _look_up(KINDS, study, f"{where}`study`")
         kind = _look_up(kinds, values.get("kind", "training"), f"{where}`kind`")
         config_class = pkgutil.resolve_name(kind)
-    ignored = BOOKKEEPING if "format_version" in values else ()  # a run's own config.json
+    ignored = BOOKKEEPING if "format_version" in values else ()
     values = {key: value for key, value in values.items() if key not in ignored}
     if source:
         values = _beside(values, config_class, source.parent)

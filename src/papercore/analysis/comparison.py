@@ -9,9 +9,9 @@ import pandas as pd
 
 from papercore.analysis.claims import Claim
 from papercore.analysis.effects import median_in_words, ratio
+from papercore.analysis.frames import NOT_FINITE
 from papercore.errors import UserError, suggest
-
-SCORE = re.compile(r"(^|_)(acc|accuracy|f1|exact_match|bleu|auc|reward)($|_)", re.IGNORECASE)
+from papercore.store.metric_names import require_direction
 
 
 def comparison(
@@ -31,7 +31,7 @@ def comparison(
 
     `a` and `b` are labels from the column `variant`, or dicts of columns and their values. The
     effect is the ratio of the last values of `metric`; or of the epochs until it `reaches` a
-    value. `higher` says whether more is better; by default only of an accuracy or other score.
+    value. `higher` says whether more is better, where the metric's name does not.
     """
     if margin <= 1:
         raise UserError(f"`margin` is {margin}; it is a ratio, so make it more than 1")
@@ -42,15 +42,17 @@ def comparison(
         raise UserError(f"both sides are {ours}; name two variants")
     rows = pd.concat([first, second], ignore_index=True)
     clock = "epoch" if "epoch" in rows else "step"
-    rises = bool(SCORE.search(metric)) if higher is None else higher
+    rises = require_direction(metric, higher)
     if reaches is not None:
         _require_column(frame, clock)
 
     def by_seed(rows: pd.DataFrame) -> tuple[pd.DataFrame, float]:
         """[seed, variant], and the value that stands for "never"."""
         if reaches is None:
-            last = rows.dropna(subset=metric).drop_duplicates("run", keep="last")
-            values = last[metric].mask(last.diverged, 0 if rises else np.inf)
+            named = rows.get(NOT_FINITE, pd.Series("", rows.index)).fillna("").str.split(", ")
+            rows = rows.assign(lost=rows.diverged | named.map(lambda names: metric in names))
+            last = rows[rows[metric].notna() | rows.lost].drop_duplicates("run", keep="last")
+            values = last[metric].mask(last.lost, 0 if rises else np.inf)
             return values.groupby([last.seed, last.variant]).last().unstack(), np.inf
         never = rows.get(f"{clock}s", rows[clock]).max() + 1
         there = rows[metric] >= reaches if rises else rows[metric] <= reaches

@@ -47,6 +47,8 @@ class Rule:
         elif len(known) < len(effects):  # leaving such seeds out could flatter either side
             low, high, finding = math.nan, math.nan, UNCLEAR
             reason = f"The runs give an effect for only {len(known)} of {len(effects)} seeds."
+        if finding == NOT_TESTED:
+            estimate = low = high = math.nan
         return {
             "estimate": _finite(estimate),
             "interval": None if math.isnan(low) else [_finite(low), _finite(high)],

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from papercore.data.folders import home
+from papercore.data.paths import in_order, relative, roots_of
 from papercore.store.config import RunConfig
 from papercore.store.folder import FINISHED, RunFolder
 from papercore.store.integrity import require_intact
+from papercore.store.metric_names import higher_is_better
 
-LOSSES, SCORES = ("loss", "ppl"), ("acc", "f1", "exact_match", "bleu")  # how their names end
+NOT_FINITE = "not_finite"  # a column: the row's other metrics that were not finite, if it has any
 _HUGE = 1e300
 
 
@@ -25,6 +28,7 @@ def frame_of(
     """A row for each line that a finished run logged, with the run's settings.
 
     A variant's label also gives those of the `varied` keys in which it differs from the first.
+    A metric that is named like a setting, such as `lr`, is the column `logged_lr`.
     """
     settings: list[dict[str, Any]] = []
     rows: list[dict[str, Any]] = []
@@ -35,6 +39,9 @@ def frame_of(
         if (status := folder.outcome().get("status")) not in FINISHED:
             continue
         columns = config.columns()
+        columns = (
+            relative(columns, roots_of(folder.path.parents[1])) if config.is_own_study else columns
+        )
         first = settings[0] if settings else columns
         extra = [f"{key} {columns[key]}" for key in varied if columns[key] != first[key]]
         label = labels.get(config) if labels else None
@@ -45,11 +52,19 @@ def frame_of(
         probes |= dict.fromkeys((facts := folder.facts()).get("probes", []))
         for row in config.frame_rows(logged, facts):
             values = {key: _worst(key) if value is None else value for key, value in row.items()}
-            rows.append(values | {"run": folder.path.name})
+            lost = [
+                k for k, v in row.items() if v is None and k != "seconds" and math.isnan(values[k])
+            ]
+            values |= {NOT_FINITE: ", ".join(lost)} if lost and status == "done" else {}
+            rows.append(
+                {f"logged_{k}" if k == "run" else k: v for k, v in values.items()}
+                | {"run": folder.path.name}
+            )
     if not rows:
         return pd.DataFrame(columns=["run", "variant", "seed", "diverged"])
     by_run, metrics = pd.DataFrame(settings), pd.DataFrame(rows)
-    metrics = metrics.drop(columns=[name for name in metrics if name in by_run and name != "run"])
+    twice = [name for name in metrics if name in by_run and name != "run"]
+    metrics = metrics.rename(columns={name: f"logged_{name}" for name in twice})
     frame = by_run.merge(metrics, on="run")
     leading = [name for name in ("run", "variant", "seed", *metrics) if name in frame]
     frame = frame[list(dict.fromkeys([*leading, *frame]))]
@@ -60,7 +75,10 @@ def frame_of(
 def _labels_of_own_studies(configs: Sequence[RunConfig]) -> dict[RunConfig, str]:
     """Where a user's class has no `label`: the settings in which these runs differ."""
     unlabelled = [c for c in configs if c.is_own_study and type(c).label is RunConfig.label]
-    settings = [config.model_dump(exclude={"study", "seed"}) for config in unlabelled]
+    settings = [
+        relative(in_order(config.model_dump(exclude={"study", "seed"})), [home()])
+        for config in unlabelled
+    ]
     keys = dict.fromkeys(key for values in settings for key in values)
     varied = [
         key for key in keys if any(values.get(key) != settings[0].get(key) for values in settings)
@@ -74,14 +92,15 @@ def _labels_of_own_studies(configs: Sequence[RunConfig]) -> dict[RunConfig, str]
 def _to_the_end(config: RunConfig, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The rows before the one that diverged, then those that were still due, without values."""
     last = [
-        {k: None if k.endswith(LOSSES + SCORES) else v for k, v in r.items()} for r in rows[-1:]
+        {k: v if higher_is_better(k) is None else None for k, v in r.items()} for r in rows[-1:]
     ]
     due = config.rows_due()[len(rows[:-1]) :]
     return rows[:-1] + ([due[0] | last[0], *due[1:]] if due and last else due or last)
 
 
 def _worst(metric: str) -> float:
-    return math.inf if metric.endswith(LOSSES) else 0.0 if metric.endswith(SCORES) else math.nan
+    higher = higher_is_better(metric)
+    return math.nan if higher is None else 0.0 if higher else math.inf
 
 
 def _is_lost(frame: pd.DataFrame, score: str) -> "pd.Series[bool]":
@@ -106,7 +125,9 @@ def for_display(
     labels = {variant: f"{variant} ({count} diverged)" for variant, count in counts.items()}
     shown = frame.assign(variant=frame["variant"].replace(labels))
     shown[y] = frame[y].clip(upper=top if top > 0 else 1.0)
-    if y.endswith(SCORES) and x in frame:  # where every seed has diverged there is no score to show
+    if (
+        higher_is_better(y) and x in frame
+    ):  # where every seed has diverged there is no score to show
         all_lost = _is_lost(frame, y).groupby([frame["variant"], frame[x]]).transform("all")
         shown[y] = shown[y].mask(all_lost.astype(bool))
     if x in ("seconds", "step") and "epoch" in frame:
@@ -122,7 +143,7 @@ def over_seeds(frame: pd.DataFrame, y: str, by: Sequence[str], x: str = "") -> p
     The median of a column `x` is added, such as the seconds that an epoch's end took to reach.
     """
     values = frame[y].clip(upper=_HUGE)  # infinity would spoil its neighbours
-    values = values.mask(_is_lost(frame, y), -_HUGE) if y.endswith(SCORES) else values
+    values = values.mask(_is_lost(frame, y), -_HUGE) if higher_is_better(y) else values
     groups = frame.assign(**{y: values}).groupby(list(by), sort=False)
     low, high = (groups[y].quantile(share, "nearest") for share in (0.25, 0.75))  # as `add_spread`
     table = pd.DataFrame({"median": groups[y].quantile(0.5), "q25": low, "q75": high})

@@ -6,15 +6,21 @@ from typing import Any
 
 import pandas as pd
 
-from papercore.analysis.frames import LOSSES
 from papercore.analysis.style import LABELS
+from papercore.store.metric_names import require_direction
 
 
-def at_the_end(frame: pd.DataFrame, y: str, by: str | None = None, centre: str = "median") -> str:
+def at_the_end(
+    frame: pd.DataFrame,
+    y: str,
+    by: str | None = None,
+    centre: str = "median",
+    higher: bool | None = None,
+) -> str:
     """Which variant ends best and which worst, by the `centre` of its runs' last `y`; for each
-    value of the column `by`, if one is given."""
+    value of the column `by`, if one is given. `higher` is as for `session.compare`."""
     last = frame.drop_duplicates(["run", *filter(None, [by])], keep="last")
-    sign = 1 if y.endswith(LOSSES) else -1  # so that the lowest comes first
+    sign = -1 if require_direction(y, higher) else 1  # so that the lowest comes first
     last = last.assign(**{y: (sign * last[y]).mask(last["diverged"], math.inf)})
     ends = {
         str(name): sign

@@ -124,7 +124,7 @@ class AttentionConfig(RunConfig):
             if isinstance(folder, str) and lacks_a_size:
                 paper |= data.sizes_of_files(locate(folder))
         if own_data.is_own_table(given.get("task")) and lacks_a_size:
-            paper |= own_data.read(given["task"]).sizes
+            paper |= own_data.facts(given["task"])["sizes"]
         if bare(given.get("optimizer", "sgd")) != "sgd":
             paper |= {"lr": 1e-3, "lr_decay": 0.99999}
         if bare(given.get("mask", "full")) != "full":

@@ -9,7 +9,7 @@ import numpy as np
 
 from papercore.attention import listops, own_data, text
 from papercore.attention.tasks import GENERATOR_VERSION, TASKS, TEXT_TASKS, DataSettings, Ids
-from papercore.data import corpora
+from papercore.data import corpora, recall
 from papercore.data.tables import find_file
 from papercore.errors import UserError
 
@@ -27,15 +27,19 @@ def load_examples(config: DataSettings, cache: Path | None = None) -> dict[str, 
         windows = text.load_windows(config, cache)
         return {split: Examples(w[:, :-1].copy(), w[:, -1].copy()) for split, w in windows.items()}
     counts = _counts(config)
-    if config.task != "listops" and not own_data.is_own_table(config.task):
+    if own_data.is_own_table(config.task):
+        _require_enough(config, own_data.facts(config.task)["sizes"])
+        found = own_data.read(config.task)
+        return {
+            k: Examples(*found.padded(rows, config.length)) for k, rows in found.cut(counts).items()
+        }
+    if config.task != "listops":
         sample = TASKS[config.task].sample
         return {
             split: Examples(*sample(np.random.RandomState([config.seed, i]), n, config.length))
             for i, (split, n) in enumerate(counts.items())
         }
-    if own_data.is_own_table(config.task):
-        pool = Examples(*_own_sequences(config).padded(sum(counts.values()), config.length))
-    elif config.data_folder:
+    if config.data_folder:
         trees, labels = _from_files(config)
         pool = Examples(listops.padded(trees, config.length), np.array(labels))
     else:
@@ -51,6 +55,7 @@ def prepare(config: DataSettings, cache: Path) -> None:
     if config.task in TEXT_TASKS:
         text.load_windows(config, cache)
     elif own_data.is_own_table(config.task):
+        own_data.read(config.task).cut(_counts(config))
         own_data.announce(config.task, own_data.read(config.task).identity)
 
 
@@ -59,17 +64,32 @@ def identity(config: DataSettings) -> str:
     if config.task in TEXT_TASKS:
         return corpora.identity(config.task)
     if own_data.is_own_table(config.task):
-        return _own_sequences(config).identity
+        _require_enough(config, (facts := own_data.facts(config.task))["sizes"])
+        return str(facts["identity"])
     if not config.data_folder:
         return f"generated-v{GENERATOR_VERSION}"
-    trees, labels = _from_files(config)
-    return "sha256:" + hashlib.sha256(b"\xff".join([*trees, bytes(labels)])).hexdigest()
+
+    def compute() -> str:
+        trees, labels = _from_files(config)
+        return "sha256:" + hashlib.sha256(b"\xff".join([*trees, bytes(labels)])).hexdigest()
+
+    return recall.fact(_counts(config), [Path(config.data_folder)], compute)
 
 
 def sizes_of_files(folder: Path) -> dict[str, int]:
     """The settings under which the user's files are used whole."""
-    train, valid = (listops.read_file(find_file(folder, FILES[s]))[0] for s in ("train", "valid"))
-    return {"n_train": len(train), "n_valid": len(valid), "seq_len": max(map(len, train + valid))}
+
+    def compute() -> dict[str, int]:
+        train, valid = (
+            listops.read_file(find_file(folder, FILES[s]))[0] for s in ("train", "valid")
+        )
+        return {
+            "n_train": len(train),
+            "n_valid": len(valid),
+            "seq_len": max(map(len, train + valid)),
+        }
+
+    return recall.fact("sizes", [folder], compute)
 
 
 def _counts(config: DataSettings) -> dict[str, int]:
@@ -82,18 +102,17 @@ def _generated_trees(count: int, length: int) -> Examples:
     return Examples(*listops.sample(np.random.RandomState(0), count, length))  # for every seed
 
 
-def _own_sequences(config: DataSettings) -> own_data.Sequences:
-    found, wanted = own_data.read(config.task), sum(_counts(config).values())
-    if wanted > len(found.rows):
+def _require_enough(config: DataSettings, sizes: dict[str, int]) -> None:
+    rows, wanted = sizes["n_train"] + sizes["n_valid"], sum(_counts(config).values())
+    if wanted > rows:
         raise UserError(
             f"`n_train`, `n_valid` and `n_test` ask for {wanted:,} rows, but {config.task} has "
-            f"{len(found.rows):,}; lower them"
+            f"{rows:,}; lower them"
         )
-    if (longest := found.sizes["seq_len"]) > config.length:
+    if (longest := sizes["seq_len"]) > config.length:
         raise UserError(
             f"`seq_len`: {config.task} has a sequence of {longest} tokens; set it to that"
         )
-    return found
 
 
 def _from_files(config: DataSettings) -> tuple[list[bytes], list[int]]:

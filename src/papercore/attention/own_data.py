@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from pydantic import WrapValidator
 
 from papercore.attention.labels import class_names
 from papercore.attention.tasks import Ids
+from papercore.data import recall
 from papercore.data.files import version_of
 from papercore.data.folders import locate_own
 from papercore.data.tables import read_rows
@@ -29,15 +30,27 @@ _SUFFIX = r"\.(csv|tsv)(\.gz)?$"
 class Sequences:
     symbols: list[str]
     classes: list[str]
-    rows: list[list[int]]  # shuffled, the same way for every seed
+    rows: list[list[int]]  # shuffled, the same way for every seed; equal ones lie together
     labels: list[int]
 
-    @property
+    @functools.cached_property
     def sizes(self) -> dict[str, int]:
         """The settings under which the file is used whole."""
-        held_out = len(self.rows) // HELD_OUT
-        longest = max(2, *map(len, self.rows))
-        return {"n_train": len(self.rows) - held_out, "n_valid": held_out, "seq_len": longest}
+        count, longest = len(self.rows), max(2, *map(len, self.rows))
+        starts = [n for n in range(1, count) if self.rows[n] != self.rows[n - 1]]
+        n_train = min(starts, key=lambda start: abs(start - count + count // HELD_OUT))
+        return {"n_train": n_train, "n_valid": count - n_train, "seq_len": longest}
+
+    def cut(self, counts: Mapping[str, int]) -> dict[str, slice]:
+        """The rows of each split. One passes over any more copies of the last one's sequence."""
+        found, start = {}, 0
+        for split, count in counts.items():
+            while 0 < start < len(self.rows) and self.rows[start] == self.rows[start - 1]:
+                start += 1
+            if start >= len(self.rows):
+                raise UserError(f"`n_{split}`: no sequence is left for it; lower `n_train`")
+            found[split], start = slice(start, start + count), start + count
+        return found
 
     @functools.cached_property
     def identity(self) -> str:
@@ -52,11 +65,11 @@ class Sequences:
         some = ", of which the commonest and the rarest are" if len(self.classes) > most else ""
         return f"{len(self.rows):,} rows in {len(self.classes):,} classes{some}: {listed}"
 
-    def padded(self, count: int, length: int) -> tuple[Ids, Ids]:
-        tokens = np.full((count, length), len(self.symbols))
-        for row, sequence in zip(tokens, self.rows, strict=False):
+    def padded(self, rows: slice, length: int) -> tuple[Ids, Ids]:
+        tokens = np.full((len(self.rows[rows]), length), len(self.symbols))
+        for row, sequence in zip(tokens, self.rows[rows], strict=True):
             row[: len(sequence)] = sequence
-        return tokens, np.array(self.labels[:count])
+        return tokens, np.array(self.labels[rows])
 
 
 def is_own_table(task: object) -> bool:
@@ -68,6 +81,15 @@ OR_FILE = WrapValidator(lambda value, known: value.strip() if is_own_table(value
 
 def name_of(task: str) -> str:
     return re.sub(_SUFFIX, "", Path(task.strip()).name, flags=re.IGNORECASE) or Path(task).name
+
+
+def facts(task: str) -> dict[str, Any]:
+    """All that planning needs."""
+
+    def compute() -> dict[str, Any]:
+        return {"sizes": (found := read(task)).sizes, "identity": found.identity}
+
+    return recall.fact("table", [locate_own(task.strip())], compute)
 
 
 def read(task: str) -> Sequences:
@@ -98,9 +120,13 @@ def _read(path: Path, _version: Any) -> Sequences:
             "their characters is a token; remove it, or put spaces between all tokens"
         )
     sequences = [text.split() if in_words else list(text) for text in texts]
+    copies: dict[tuple[str, ...], list[int]] = {}
+    for number, sequence in enumerate(sequences):
+        copies.setdefault(tuple(sequence), []).append(number)
     symbols, classes = sorted({s for row in sequences for s in row}), sorted(set(labels))
     for found, least, most, what in [
         (len(texts), MIN_ROWS, MAX_TOKENS, "rows"),
+        (len(copies), 2, MAX_TOKENS, "distinct sequences"),
         (len(classes), 2, MAX_CLASSES, "distinct labels"),
         (len(symbols), 1, MAX_SYMBOLS, "distinct tokens"),
         (max(map(len, sequences), default=1), 1, MAX_LENGTH, "tokens in its longest sequence"),
@@ -108,7 +134,10 @@ def _read(path: Path, _version: Any) -> Sequences:
         if not least <= found <= most:
             raise UserError(f"{path} has {found:,} {what}; give it from {least} to {most:,}")
     ids, numbers = ({name: i for i, name in enumerate(names)} for names in (symbols, classes))
-    order = np.random.RandomState(0).permutation(len(texts))
+    groups = list(copies.values())
+    order = [
+        n for group in np.random.RandomState(0).permutation(len(groups)) for n in groups[group]
+    ]
     rows = [[ids[symbol] for symbol in sequences[i]] for i in order]
     return Sequences(symbols, classes, rows, [numbers[labels[i]] for i in order])
 

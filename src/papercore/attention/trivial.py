@@ -10,6 +10,8 @@ from papercore.attention import own_data
 from papercore.attention.config import AttentionConfig
 from papercore.attention.data import load_examples
 from papercore.attention.tasks import Ids
+from papercore.data import recall
+from papercore.data.folders import locate_own
 
 _DATA_KEYS = ["task", "seed", "n_train", "n_valid", "seq_len", "data_folder"]
 
@@ -23,12 +25,19 @@ def baselines(frame: pd.DataFrame) -> "pd.Series[float]":
     """
     data = frame[_DATA_KEYS].astype(object).drop_duplicates()
     rows = data.where(data.notna(), None).itertuples(index=False)
-    return pd.DataFrame(_of_one_seed(tuple(row)) for row in rows).median()
+    return pd.DataFrame(_recalled(dict(zip(_DATA_KEYS, row, strict=True))) for row in rows).median()
+
+
+def _recalled(settings: dict[str, Any]) -> dict[str, float]:
+    config = AttentionConfig.parse(settings)
+    compute = functools.partial(_of_one_seed, config, config.id)
+    if not config.has_own_data:
+        return compute()
+    return recall.fact(config.id, [locate_own(config.data_folder or config.task)], compute)
 
 
 @functools.lru_cache(maxsize=256)
-def _of_one_seed(values: tuple[Any, ...]) -> dict[str, float]:
-    config = AttentionConfig.parse(dict(zip(_DATA_KEYS, values, strict=True)))
+def _of_one_seed(config: AttentionConfig, _id: str) -> dict[str, float]:
     splits = load_examples(config)
     padding = len(own_data.read(config.task).symbols) if own_data.is_own_table(config.task) else -1
     train, valid = splits["train"], splits["valid"]

@@ -1,5 +1,6 @@
 """The command line: it parses, calls and prints. Imports wait until a command needs them."""
 
+import os
 import signal
 import sys
 
@@ -7,6 +8,7 @@ import typer
 
 from papercore.cli import files, remote, running
 from papercore.errors import UserError, require_unix, stop_on_signal
+from papercore.training.exact import SAME_SETS
 
 app = typer.Typer(
     help="Reproduce studies of how transformers train, and judge each published claim.",
@@ -23,6 +25,7 @@ for command in (
     running.plan,
     running.train,
     running.status,
+    running.clean,
     running.doctor,
     files.compare,
     files.init,
@@ -43,6 +46,8 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def main() -> None:
+    if not SAME_SETS.items() <= os.environ.items():  # which Python reads only as it starts
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | SAME_SETS)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:

@@ -1,6 +1,7 @@
 """The commands that plan and train."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -26,6 +27,9 @@ def run(
     reuse_export: Annotated[
         bool, typer.Option("--reuse-export", help="Train only what the exported runs lack.")
     ] = False,
+    ship: Annotated[
+        bool, typer.Option("--ship", help="Replace the shipped results, and export their runs.")
+    ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Execute notebooks even if nothing has changed.")
     ] = False,
@@ -47,17 +51,19 @@ def run(
     """Train what the notebooks need, then execute them."""
     from papercore.pipeline import sweeps
     from papercore.pipeline.command import run_notebooks
+    from papercore.pipeline.destination import SHIP
 
     use_data_dir(data_dir)
     options.use_exact(exact)
     dispatch = options.dispatch(jobs, executor, slurm, no_wait, scripts, wandb, stack)
+    os.environ[SHIP] = "1" if ship else ""
     flags = {"device": device, "outputs": outputs, "source": source}
     points = options.points(notebooks, profile, figure, set_, sweep, **flags)
     result = run_notebooks(
         sweeps.distinct_plans(points),
         train=not no_train,
         dispatch=dispatch,
-        with_export=export,
+        with_export=export or ship,
         reuse_export=reuse_export,
         force=force,
     )
@@ -150,13 +156,27 @@ def status(
         bool, typer.Option("--all", help="List the runs that are done too.")
     ] = False,
     outputs: options.Outputs = None,
-    data_dir: options.Unused = None,
+    data_dir: options.DataDir = None,
 ) -> None:
-    """Count the runs in the store, and list those that are not done or are damaged."""
+    """Count the runs in the store, and list those that are not done, outdated or damaged."""
     from papercore.pipeline.status import report
     from papercore.store.store import Store
 
+    use_data_dir(data_dir)
     print(report(Store(outputs), show_all))
+
+
+def clean(
+    yes: Annotated[bool, typer.Option("--yes", help="Remove them.")] = False,
+    outputs: options.Outputs = None,
+    data_dir: options.DataDir = None,
+) -> None:
+    """List the runs whose code or data you have changed since."""
+    from papercore.pipeline.outdated import clean
+    from papercore.store.store import Store
+
+    use_data_dir(data_dir)
+    print(clean(Store(outputs), remove=yes))
 
 
 def doctor(

@@ -12,22 +12,38 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from papercore.data.files import atomic
+from papercore.data import executing
+from papercore.data.files import write_text
 from papercore.data.folders import home
-from papercore.data.local_imports import helpers_of
+from papercore.data.reach import summary
 from papercore.errors import UserError
 
 FOLDER = ".ideas"
-_notebook: list[Mapping[str, Any]] = []
+_MAGIC = re.compile(r"get_ipython\(\)\.run_cell_magic\('(time|capture|prun)', ")
+
+_notebook: list[tuple[Mapping[str, Any], str]] = []
 
 
-def use(namespace: Mapping[str, Any]) -> None:
+def use(namespace: Mapping[str, Any], notebook: str) -> None:
     """Look for ideas in the cells that ran in these globals, and not in those of `__main__`."""
-    _notebook[:] = [namespace]
+    _notebook[:] = [(namespace, notebook)]
+
+
+def history(namespace: Mapping[str, Any]) -> list[str]:
+    """The cells that have run, each without a first line such as `%%time`."""
+    return [
+        ast.literal_eval(cell[cell.index("(", 13) :])[2] if _MAGIC.match(cell) else cell
+        for cell in namespace.get("In", [])
+    ]
+
+
+def folder_of(file: Path) -> Path:
+    """The folder from which a file imports. A cell's is that of the notebooks."""
+    return file.parents[2] / "notebooks" if is_from_a_cell(file) else file.parent
 
 
 def is_from_a_cell(value: object) -> bool:
-    return f"/{FOLDER}/" in str(value)
+    return bool(re.search(rf"/{FOLDER}/\w+/cell\.py", str(value)))
 
 
 def names_in(settings: object) -> list[str]:
@@ -35,32 +51,93 @@ def names_in(settings: object) -> list[str]:
     return re.findall(rf"/{FOLDER}/\w+/cell\.py:(\w+)", str(settings))
 
 
-def find(name: str) -> str | None:
-    """`file.py:name` for the last cell that defined the name, up to its last definition."""
-    namespace = _notebook[0] if _notebook else vars(sys.modules["__main__"])
-    for cell in reversed(namespace.get("In", [])):
+def find(name: str) -> Path | None:
+    """The file for the last cell that defined the name, up to its last definition."""
+    for cell in reversed(history(_namespace())):
         found = definitions(cell := cell.strip())
         if name in found:
             source = "\n".join(cell.split("\n")[: max(found.values())]) + "\n"
             _require_complete(source, name)
-            return _stored(source, name)
+            return _stored(source)
     return None
+
+
+def checked(name: str, idea: Any = None) -> str:
+    """`file.py:name` for a cell's definition, if a worker gets from it what the kernel has."""
+    file, namespace = find(name), _namespace()
+    assert file
+    ours = {name: idea or namespace.get(name)}
+    _require_unwrapped(name, ours[name], namespace.get(name))
+    if callable(namespace.get("train")) and hasattr(ours[name], "model_fields"):  # a study
+        ours |= {} if hasattr(ours[name], "train") else {"train": namespace["train"]}
+    try:
+        done = executing.executed(file, file.read_bytes(), folder_of(file))
+    except Exception as error:
+        raise UserError(
+            f"the cell with `{name}` fails when a worker runs it alone ({type(error).__name__}: "
+            f"{error}); move what needs other cells below its last definition"
+        ) from None
+    if not done.notes:  # before anything has called its code
+        names = vars(done.module)
+        done.notes.update({n: summary({n: names[n]}, names) for n in names if callable(names[n])})
+    for key, value in ours.items():
+        _require_same(key, summary({key: value}, namespace), done.notes.get(key, {}), done.drew)
+    if _notebook:
+        write_text(file.parents[1] / "latest" / f"{_notebook[0][1]}.{name}", file.parent.name)
+    return f"{file}:{name}"
+
+
+def _require_same(
+    name: str, ours: Mapping[str, str], theirs: Mapping[str, str], drew: bool
+) -> None:
+    for path in (path for path in {**ours, **theirs} if ours.get(path) != theirs.get(path)):
+        seed = " If it is drawn at random, seed the generator in that cell first." if drew else ""
+        raise UserError(
+            f"`{path.partition('.')[0]}` has changed since the cell with `{name}` gave it, and "
+            "workers get only that cell, up to its last definition. Make the change there, with "
+            f"any decorator as `@...`, and run that cell again.{seed}"
+        )
+
+
+def successors(file: Path, name: str) -> list[Path]:
+    """For a cell's file: those from which notebooks took this name when they last ran."""
+    noted = file.parents[1].glob(f"latest/*.{name}")
+    return [file.parents[1] / each.read_text() / file.name for each in noted]
+
+
+def _namespace() -> Mapping[str, Any]:
+    return _notebook[0][0] if _notebook else vars(sys.modules["__main__"])
 
 
 def name_of(idea: Any) -> str:
     """`file.py:name` for a function or class, from a cell, a user's file or a package."""
     name, module = getattr(idea, "__qualname__", ""), getattr(idea, "__module__", "")
-    if name.isidentifier() and module == "__main__" and (found := find(name)):
-        return found
+    if name.isidentifier() and module == "__main__" and find(name):
+        return checked(name, idea)
     file = getattr(sys.modules.get(module), "__file__", None)
     if not (name.isidentifier() and file):
         raise UserError(
-            f"{idea!r:.60} cannot be sent to a worker; define it with `def` or `class`, at the top "
-            "level of a cell or a file"
+            f"`{name or repr(idea):.60}` cannot be sent to a worker; define it with `def` or "
+            "`class`, at the top level of a cell or a file"
         )
+    _require_unwrapped(name, idea, getattr(sys.modules[module], name, idea))
     if Path(file).is_relative_to(sysconfig.get_path("purelib")):
-        return _stored(f"from {module} import {name}\n", name)
+        source = f"from {module} import {name}\n"
+        return f"{_stored(source)}:{name}"
     return f"{Path(file).resolve()}:{name}"
+
+
+def _require_unwrapped(name: str, idea: Any, defined: Any) -> None:
+    """`functools.wraps` gives a new function the name of the old one."""
+    if _layers(idea) != _layers(defined):
+        raise UserError(
+            f"`{name}` is wrapped, and workers would get it as it was defined; put the wrapper "
+            "above its `def` as `@...`, or call it in a `def` of another name"
+        )
+
+
+def _layers(function: Any) -> int:
+    return 1 + _layers(function.__wrapped__) if hasattr(function, "__wrapped__") else 0
 
 
 @functools.cache  # each config of a study in a cell asks again
@@ -74,15 +151,11 @@ def definitions(cell: str) -> Mapping[str, int]:
     return {line.name: line.end_lineno or 0 for line in defined}
 
 
-def _stored(source: str, name: str) -> str:
-    """Under its content's hash, with the modules beside the notebooks that it imports."""
-    files = helpers_of(source.encode(), home() / "notebooks") | {"cell.py": source.encode()}
-    folder = home() / FOLDER / hashlib.sha256(repr(files).encode()).hexdigest()[:12]
-    for path, content in files.items():
-        if not (folder / path).exists():
-            with atomic(folder / path) as file:
-                file.write(content)
-    return f"{folder / 'cell.py'}:{name}"
+def _stored(source: str) -> Path:
+    """Under its content's hash."""
+    file = home() / FOLDER / hashlib.sha256(source.encode()).hexdigest()[:12] / "cell.py"
+    write_text(file, source)
+    return file
 
 
 @functools.cache

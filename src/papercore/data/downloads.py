@@ -34,8 +34,7 @@ class RemoteFile:
         path = self.fetch()
         content = read_bytes(path, unzip=path.name != Path(self.name).name)
         algorithm, _, expected = self.checksum.partition(":")
-        found = hashlib.new(algorithm, content).hexdigest()
-        if found != expected:
+        if (found := hashlib.new(algorithm, content).hexdigest()) != expected:
             raise UserError(
                 f"{path} has the wrong checksum ({algorithm} {found}, not {expected}), so it is "
                 f"incomplete or was edited; delete it to download it, or replace it with {self.url}"

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from papercore.data import inputs, recall
 from papercore.errors import UserError
 
 PARTIAL = ".partial"
@@ -68,6 +69,8 @@ def read_json(path: Path) -> Any:
 
 def version_of(*files: Path) -> object:
     """A cache key that changes when the files do."""
+    for file in files:
+        inputs.mention(file)
     return tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
 
 
@@ -87,9 +90,12 @@ def require_writable(folder: Path, option: str = "outputs") -> None:
 
 
 def hash_files(*files: Path) -> str:
-    for file in (file for file in files if not file.is_file()):
-        raise UserError(f"{file} is missing; name your file from the current folder")
-    return _hash_files(files, version_of(*files))
+    def compute() -> str:
+        for file in (file for file in files if not file.is_file()):
+            raise UserError(f"{file} is missing; name your file from the current folder")
+        return _hash_files(files, version_of(*files))
+
+    return recall.fact("hash", files, compute)
 
 
 @functools.cache

@@ -1,67 +1,76 @@
-"""The user's modules that a piece of their code imports: those in the same folder."""
+"""A user's own modules: found beside the file that imports them, and imported as they are now."""
 
-import ast
 import contextlib
-import functools
 import importlib
-import importlib.util
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
+from papercore.data.inputs import is_installed
 
-def helpers_of(source: bytes, folder: Path, its_name: str = "") -> dict[str, bytes]:
-    """By path within `folder`, with those that they import in turn. Nothing is executed.
-
-    A file called `its_name` that imports that name means an installed package.
-    """
-    found: dict[str, bytes] = {}
-    waiting = [name for name in _imported(source, "") if name.partition(".")[0] != its_name]
-    while waiting:
-        parts = waiting.pop().split(".")
-        if parts[0] in sys.stdlib_module_names or parts[0] == "papercore":
-            continue
-        for stem in ("/".join(parts[: n + 1]) for n in range(len(parts))):
-            for path in (f"{stem}.py", f"{stem}/__init__.py"):
-                if path not in found and (folder / path).is_file():
-                    found[path] = (folder / path).read_bytes()
-                    waiting += _imported(found[path], ".".join(Path(path).parent.parts))
-    return dict(sorted(found.items()))
+_folders: dict[str, Path] = {}  # by the name under which a piece of code was compiled
+_is_fresh = False
 
 
-@functools.lru_cache(maxsize=256)
-def _imported(source: bytes, package: str) -> tuple[str, ...]:
-    names = []
-    with contextlib.suppress(SyntaxError, ValueError, ImportError):  # executing it will say so
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                module = importlib.util.resolve_name(
-                    "." * node.level + (node.module or ""), package
-                )
-                names += [f"{module}.{alias.name}" for alias in node.names]
-    return tuple(names)
+def users_modules() -> dict[str, Path]:
+    """Those that are imported, and are not installed."""
+    files = (
+        (name, getattr(each, "__dict__", {}).get("__file__"))
+        for name, each in [*sys.modules.items()]
+    )
+    return {
+        name: Path(file)
+        for name, file in files
+        if isinstance(file, str) and "/" in file and not (name[:2] == "__" or is_installed(file))
+    }
 
 
 @contextlib.contextmanager
-def freshly_importable(paths: Iterable[str], folder: Path) -> Iterator[None]:
-    """Import these helpers as they are now, whatever this process has imported before."""
-    names = [path.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for path in paths]
-    if not names:
-        yield
-        return
-    tops = {name.partition(".")[0] for name in names}
-    for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
-        del sys.modules[name]
-    # Python's bytecode would outlive an edit that keeps a file's size, within the same second.
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    sys.path.insert(0, str(folder))
+def fresh_imports() -> Iterator[None]:
+    """Whatever this process has imported before. A compiled package cannot be imported twice."""
+    global _is_fresh
+    files = {} if _is_fresh else users_modules()
+    compiled = {name.partition(".")[0] for name, file in files.items() if file.suffix != ".py"}
+    packages = {name.partition(".")[0] for name in files} - compiled
+    hidden = {n: sys.modules.pop(n) for n in [*sys.modules] if n.partition(".")[0] in packages}
     importlib.invalidate_caches()
+    was_fresh, _is_fresh = _is_fresh, True
     try:
         yield
-        for name in names:  # also those that a function imports only when it is called
-            importlib.import_module(name)
     finally:
-        sys.path.remove(str(folder))
-        sys.dont_write_bytecode = before
+        _is_fresh, replaced = was_fresh, packages & set(sys.modules)
+        sys.modules.update({n: m for n, m in hidden.items() if n.partition(".")[0] not in replaced})
+
+
+def allow_imports(code: str, folder: Path) -> None:
+    """From `folder`, for the code that was compiled under this name and for the modules there."""
+    _folders.pop(code, None)
+    _folders[code] = folder
+    if _Beside not in sys.meta_path:
+        sys.meta_path.insert(0, _Beside)
+
+
+class _Beside:
+    """With the folder on `sys.path`, libraries too would get a user's `utils.py`."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        if path is not None or name in sys.stdlib_module_names or name == "papercore":
+            return None
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+            ("importlib", "_frozen")
+        ):
+            frame = frame.f_back
+        importer = frame.f_code.co_filename
+        around = (f for f in reversed(_folders.values()) if importer.startswith(f"{f}/"))
+        folder = _folders.get(importer) or (None if is_installed(importer) else next(around, None))
+        spec = folder and PathFinder.find_spec(name, [str(folder)])
+        if not spec or spec.origin == importer:  # a file that imports its own name means a package
+            return None
+        return (
+            spec if spec.origin or not PathFinder.find_spec(name) else None
+        )  # a bare folder yields

@@ -5,23 +5,21 @@ Naming one only reads and hashes its file. `load` alone executes it.
 
 import contextlib
 import functools
-import hashlib
-import io
 import linecache
 import re
 import sys
 import traceback
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, WrapValidator
 
-from papercore.data import cells
+from papercore.data import cells, executing
 from papercore.data.folders import locate_own
-from papercore.data.local_imports import freshly_importable, helpers_of
+from papercore.data.inputs import is_installed, syntax_digest
 from papercore.errors import RunEndedError, StopSignalError, UserError, suggest
 
 MAX_BYTES = 1_000_000
@@ -51,19 +49,21 @@ class OwnCode:
             raise UserError(f"{self.file} holds over {MAX_BYTES:,} bytes; keep the idea short")
         return self.file.read_bytes()
 
-    def helpers(self) -> dict[str, bytes]:
-        """The modules beside it that it imports, by their paths from there."""
-        return helpers_of(self.source(), self.file.parent, self.file.stem)
+    @property
+    def folder(self) -> Path:
+        """The one that it imports from."""
+        return cells.folder_of(self.file)
 
     def identity(self) -> str:
-        helpers = (b"\0%s\0%s" % (path.encode(), code) for path, code in self.helpers().items())
-        content = b"".join([self.source(), *helpers])
-        return f"sha256:{hashlib.sha256(content).hexdigest()}:{self.name}"
+        """Of this file alone. What it imports and opens is in each run's record."""
+        return f"syntax-sha256:{syntax_digest(self.source())}:{self.name}"
+
+    def executed(self) -> executing.Executed:
+        with self.blamed():
+            return executing.executed(self.file, self.source(), self.folder)
 
     def module(self) -> types.ModuleType:
-        """The executed file. What it printed meanwhile is its `__printed__`."""
-        with self.blamed():
-            return _execute(self.file, self.source(), tuple(self.helpers().items()))
+        return self.executed().module
 
     def load(self) -> Any:
         names = vars(self.module())
@@ -80,17 +80,21 @@ class OwnCode:
         except (UserError, RunEndedError, StopSignalError):
             raise
         except (Exception, SystemExit) as error:
-            own = {str(self.file), *(str(self.file.parent / path) for path in self.helpers())}
             frames = traceback.extract_tb(error.__traceback__)
-            places = [(frame.filename, frame.lineno) for frame in frames if frame.filename in own]
+            places = [(f.filename, f.lineno) for f in frames if self._is_beside(f.filename)]
             cause = str(error).partition("\n")[0]
-            if isinstance(error, SyntaxError) and error.filename in own:
+            if isinstance(error, SyntaxError) and self._is_beside(error.filename or ""):
                 places, cause = [(str(error.filename), error.lineno)], error.msg
             if not places:
                 raise
             file, line = places[-1]
             at_fault = OwnCode(Path(file), self.name)
             raise at_fault.fault(line, f"{type(error).__name__}: {cause}") from error
+
+    def _is_beside(self, file: str) -> bool:
+        return file == str(self.file) or (
+            Path(file).is_relative_to(self.folder) and not is_installed(file)
+        )
 
     def call(self, takes: str, *arguments: Any, **named: Any) -> Any:
         """`takes` says what it is called with, in case that does not suit it."""
@@ -106,7 +110,7 @@ class OwnCode:
 
     def forget(self) -> None:
         """The next use executes the file anew, as if it had never been tried."""
-        _execute.cache_clear()
+        executing.forget()
         vars(self).pop("_loaded", None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -115,8 +119,7 @@ class OwnCode:
     def fault(self, line: int | None, problem: str) -> UserError:
         linecache.checkcache(str(self.file))
         text = linecache.getline(str(self.file), line or 1).strip()
-        in_a_cell = cells.is_from_a_cell(self.file) and self.file.name == "cell.py"
-        where = f"the cell with `{self.name}`" if in_a_cell else self.file
+        where = f"the cell with `{self.name}`" if cells.is_from_a_cell(self.file) else self.file
         return UserError(f"{where}, line {line or 1}, `{text}`: {problem}")
 
     def returning_line(self, *arguments: Any) -> int | None:
@@ -140,6 +143,15 @@ class OwnCode:
         pattern = rb"^(def|class|from) .*\b%s\b|^%s\b" % ((self.name.encode(),) * 2)
         lines = enumerate(self.source().splitlines(), 1)
         return next((number for number, line in lines if re.search(pattern, line)), None)
+
+
+def own_code_in(settings: Mapping[str, Any]) -> dict[str, OwnCode]:
+    """By key. A list's are `probes_0` and so on."""
+    values: dict[str, Any] = {}
+    for key, value in settings.items():
+        listed = isinstance(value, list)
+        values |= {f"{key}_{n}": v for n, v in enumerate(value)} if listed else {key: value}
+    return {key: code for key, value in values.items() if (code := OwnCode.named(value))}
 
 
 def is_own(value: object) -> bool:
@@ -173,8 +185,8 @@ def _own_or_known(value: Any, known: Any) -> Any:
     try:
         return value.strip() if is_own(value) else known(value)
     except ValueError:
-        if found := cells.find(str(value)):
-            return found
+        if cells.find(str(value)):
+            return cells.checked(str(value))
         raise
 
 
@@ -184,18 +196,3 @@ def _refuse(value: Any) -> None:
 
 OR_OWN = WrapValidator(_own_or_known)
 OwnName = Annotated[str, BeforeValidator(_refuse), OR_OWN]
-
-
-@functools.cache
-def _execute(file: Path, source: bytes, helpers: tuple[tuple[str, bytes], ...]) -> types.ModuleType:
-    content = repr([file, source, helpers]).encode()
-    module = types.ModuleType(f"own_{hashlib.sha256(content).hexdigest()[:12]}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module
-    with (
-        freshly_importable(dict(helpers), file.parent),
-        contextlib.redirect_stdout(io.StringIO()) as printed,
-    ):
-        exec(compile(source, file, "exec"), vars(module))
-    vars(module)["__printed__"] = printed.getvalue()
-    return module

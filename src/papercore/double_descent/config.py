@@ -97,6 +97,10 @@ class TranslationConfig(RunConfig):
     def columns(self) -> dict[str, Any]:
         return super().columns() | as_columns(self)
 
+    def frame_rows(self, rows: list[dict[str, Any]], facts: dict[str, Any]) -> list[dict[str, Any]]:
+        """The width is logged for `papercore import`, and is a setting too."""
+        return [{k: v for k, v in row.items() if k != "d_model"} for row in rows]
+
     def title(self) -> str:
         known = {"iwslt14": "IWSLT'14 de-en", "generated": "Generated pairs"}
         return known.get(self.corpus, self.corpus)
@@ -139,6 +143,10 @@ class TranslationConfig(RunConfig):
     def data_id(self) -> str:
         used = corpora.SPLITS[corpora.SPLITS.index(self.pool) :]
         return corpora.identity(self.corpus, used, with_bpe=self.tokenizer == "given")
+
+    @property
+    def has_own_data(self) -> bool:
+        return self.corpus not in ("iwslt14", "generated")
 
     def standard_id(self) -> str:
         return self.id_with(data_id=corpora.STANDARD) if self.corpus == "iwslt14" else self.id

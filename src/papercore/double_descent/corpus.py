@@ -7,13 +7,14 @@ import unicodedata
 from collections import Counter
 from pathlib import Path
 
-from papercore.data.files import version_of
+from papercore.data import recall
+from papercore.data.files import read_json, version_of, write_json
 from papercore.data.folders import data_folder
 from papercore.data.lines import read_lines
 from papercore.data.settings import bare
 from papercore.data.tables import find_file
 from papercore.double_descent import generated
-from papercore.errors import UserError
+from papercore.errors import UserError, say
 
 Pairs = list[tuple[str, str]]
 
@@ -21,7 +22,9 @@ STANDARD = "iwslt14-standard"  # the identity of that text
 SPLITS = ("train", "valid", "test")
 UNSPACED_SCRIPTS = ("HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 STANDARD_COUNTS = {"train": 160_239, "valid": 7_283, "test": 6_750}
-# Of the standard splits, as `_digest` sees them. The training split is known by its size alone.
+# Of the standard splits, as `_digest` sees them. That of the training split is noted in the data
+# folder when it is prepared from the archive, whose checksum is known.
+TRAINING_DIGESTS = "iwslt14/standard-training.json"
 STANDARD_DIGESTS = {"valid": "7ed8095a964fa62c", "test": "631c29510930bb07"}
 STANDARD_BPE_DIGESTS = {"valid": "681b6495a6b899a5", "test": "380bdc73f0314bbf"}
 
@@ -67,7 +70,23 @@ def read_split(corpus: str, split: str) -> Pairs:
             f"`corpus`: {folder_of(corpus)} has no {split} split; run `papercore data prepare "
             f"{how}`, or name the data folder that has it with --data-dir"
         ) from None
-    return _read(*files, version_of(*files))
+    pairs = _read(*files, version_of(*files))
+    return pairs if corpus == "iwslt14" or split == "train" else _unseen(corpus, split, pairs)
+
+
+def _unseen(corpus: str, split: str, pairs: Pairs) -> Pairs:
+    """A held-out sentence must not be in training, even with another translation."""
+    trained = {source for source, _ in read_split(corpus, "train")}
+    kept = [pair for pair in pairs if pair[0] not in trained]
+    if len(kept) < len(pairs):
+        _mention(
+            f"{corpus}: {len(pairs) - len(kept):,} {split} pairs are left out, since their "
+            "source is in training too."
+        )
+    return kept
+
+
+_mention = functools.cache(say)
 
 
 @functools.lru_cache(maxsize=3)
@@ -93,8 +112,13 @@ def identity(corpus: str, splits: tuple[str, ...], with_bpe: bool) -> str:
         return f"generated-v{generated.VERSION}"
     if corpus == "iwslt14" and not folder_of(corpus).is_dir():
         return STANDARD
-    files = sorted(folder_of(corpus).glob("*"))
-    return _identity(corpus, splits, with_bpe, version_of(*files))
+    files = sorted([*folder_of(corpus).glob("*"), *data_folder().glob(TRAINING_DIGESTS)])
+    compute = functools.partial(_identity, corpus, splits, with_bpe, version_of(*files))
+    return (
+        compute()
+        if corpus == "iwslt14"
+        else recall.fact([splits, with_bpe], [folder_of(corpus)], compute)
+    )
 
 
 @functools.lru_cache(maxsize=8)
@@ -111,11 +135,13 @@ def bleu_tokenizer(corpus: str) -> str:
     """`zh` for Chinese, `char` for other scripts that have no spaces, and else the usual."""
     if corpus in ("iwslt14", "generated"):
         return "none"  # they are tokenised
-    return _tokenizer_for(" ".join(target for _, target in read_split(corpus, "test")[:200]))
+    version = version_of(*sorted(folder_of(corpus).glob("*")))
+    return recall.fact("script", [folder_of(corpus)], lambda: _tokenizer_for(corpus, version))
 
 
 @functools.lru_cache(maxsize=8)
-def _tokenizer_for(text: str) -> str:
+def _tokenizer_for(corpus: str, _version: object) -> str:
+    text = " ".join(target for _, target in read_split(corpus, "test")[:200])
     letters = (sign for sign in text if sign.isalpha())
     scripts = Counter(unicodedata.name(sign, "?").split()[0] for sign in letters)
     others = sum(scripts[name] for name in UNSPACED_SCRIPTS)
@@ -128,7 +154,14 @@ def is_standard(split: str, pairs: Pairs, with_bpe: bool = False) -> bool:
     if len(pairs) != STANDARD_COUNTS[split]:
         return False
     pinned = STANDARD_BPE_DIGESTS if with_bpe else STANDARD_DIGESTS
-    return split == "train" or _digest(pairs, with_bpe) == pinned[split]
+    if split != "train":
+        return _digest(pairs, with_bpe) == pinned[split]
+    noted = data_folder() / TRAINING_DIGESTS
+    return noted.is_file() and _digest(pairs, with_bpe) in read_json(noted)
+
+
+def note_as_standard(training: Pairs) -> None:
+    write_json(data_folder() / TRAINING_DIGESTS, [_digest(training, bpe) for bpe in (True, False)])
 
 
 def _digest(pairs: Pairs, with_bpe: bool) -> str:

@@ -1,6 +1,7 @@
 """From the IWSLT'14 archive to the standard German-English splits, by fairseq's recipe."""
 
 import contextlib
+import hashlib
 import io
 import re
 import sys
@@ -13,7 +14,13 @@ from tqdm import tqdm
 
 from papercore.data.downloads import RemoteFile
 from papercore.data.lines import MAX_BYTES, read_bytes, split_lines
-from papercore.double_descent.corpus import STANDARD_COUNTS, Pairs, aligned, is_standard
+from papercore.double_descent.corpus import (
+    STANDARD_COUNTS,
+    Pairs,
+    aligned,
+    is_standard,
+    note_as_standard,
+)
 from papercore.errors import UserError, say
 
 ARCHIVE = RemoteFile(
@@ -47,9 +54,16 @@ def prepare(source: Path | None) -> tuple[dict[str, Pairs], str]:
     for split, pairs in splits.items():
         if len(pairs) != (standard := STANDARD_COUNTS[split]):
             say(f"The {split} split has {len(pairs):,} pairs, not the standard {standard:,}.")
-        elif not is_standard(split, pairs):
+        elif split != "train" and not is_standard(split, pairs):
             say(f"The {split} split has the standard size, but not the standard text.")
-    return _with_bpe(splits)
+    splits, merges = _with_bpe(splits)
+    if not source or (source.is_file() and _is_the_archive(source)):
+        note_as_standard(splits["train"])
+    return splits, merges
+
+
+def _is_the_archive(file: Path) -> bool:
+    return ARCHIVE.checksum == f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}"
 
 
 def _read(source: Path | None) -> dict[str, bytes]:

@@ -128,10 +128,17 @@ def _unquoted(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _split(pairs: Pairs) -> dict[str, Pairs]:
-    """Evenly spaced pairs are held out. Repeats are removed, so no pair is on both sides."""
+    """Evenly spaced sources are held out, each with all its translations. Repeats are removed."""
     pairs = list(dict.fromkeys(pairs))
-    if len(pairs) < HOLD_OUT_EVERY:
-        raise UserError(f"the text has {len(pairs)} distinct pairs; give at least {HOLD_OUT_EVERY}")
-    every = max(HOLD_OUT_EVERY, len(pairs) // MAX_HELD_OUT)
-    train = [pair for index, pair in enumerate(pairs) if index % every < every - 2]
-    return {"train": train, "valid": pairs[every - 2 :: every], "test": pairs[every - 1 :: every]}
+    places = {source: n for n, source in enumerate(dict.fromkeys(source for source, _ in pairs))}
+    if len(places) < HOLD_OUT_EVERY:
+        raise UserError(
+            f"the text has {len(places)} distinct sources; give at least {HOLD_OUT_EVERY}"
+        )
+    every = max(HOLD_OUT_EVERY, len(places) // MAX_HELD_OUT)
+    splits: dict[str, Pairs] = {"train": [], "valid": [], "test": []}
+    for pair in pairs:
+        splits[
+            {every - 2: "valid", every - 1: "test"}.get(places[pair[0]] % every, "train")
+        ].append(pair)
+    return splits

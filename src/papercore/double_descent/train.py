@@ -50,8 +50,9 @@ def train(config: TranslationConfig, run: Run) -> None:
         return list(np.random.RandomState([config.seed, epoch]).permutation(len(batches)))
 
     def about(step: int) -> dict[str, float]:
-        factor = optimizer.factor(step - 1, _paper_factor(config, step))
-        return {"step": step, "d_model": config.d_model, "lr": _base_rate(config) * factor}
+        rate = _base_rate(config) * optimizer.factor(step - 1, _paper_factor(config, step))
+        rate = optimizer.optimizer.param_groups[0]["lr"] if optimizer.sets_its_rates else rate
+        return {"step": step, "d_model": config.d_model, "lr": rate}
 
     for done in run.steps(config.max_steps, model=model, optimizer=optimizer):
         step, (epoch, index) = done + 1, divmod(done, len(batches))
@@ -168,10 +169,10 @@ def probe_batch(batch: Batch) -> probes.ProbeBatch:
     return probes.ProbeBatch.of((copy.source, copy.target), copy.labels, mean_loss)
 
 
-def check(config: TranslationConfig) -> None:
+def check(config: TranslationConfig) -> bool:
     """The user's code on the real model, with a small vocabulary."""
     model = build_model(config, vocab_size=50)
-    rehearse(config, model, functools.partial(build_optimizer, config), config.max_steps)
     tokens = torch.arange(10, 16).view(2, 3)
     batch = Batch(tokens, tokens, torch.arange(6), tokens.flatten())
     probes.measure(config, model, lambda: probe_batch(batch), ["train_smoothed_loss"])
+    return rehearse(config, model, functools.partial(build_optimizer, config), config.max_steps)

@@ -1,7 +1,6 @@
 """How sharp a loss is: the top eigenvalues of its Hessian, which is never written out."""
 
 import contextlib
-import inspect
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,13 +9,13 @@ from typing import Annotated, Any
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.autograd.function import BackwardCFunction
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from papercore.data.settings import Count, Number, Seed, Settings
 from papercore.errors import UserError
 from papercore.landscape import borrowing
 from papercore.landscape.borrowing import Choice, Loss
+from papercore.landscape.custom_functions import first_wrong
 from papercore.landscape.directions import Plane, mask_of
 from papercore.landscape.eigenpairs import top_eigenpairs
 from papercore.landscape.grid import Floats
@@ -133,6 +132,10 @@ def _checked_loss(model: nn.Module, loss: Loss) -> Tensor:
             "`loss` has no gradient for the chosen parameters; take `no_grad` and `detach` out "
             "of it, or choose `parameters` that it uses"
         )
+    with _blaming_the_layer():
+        wrong = first_wrong(again, value)
+    if wrong:
+        raise _no_second_derivative(f"the `backward` of `{wrong}` hides some of it from PyTorch")
     return again
 
 
@@ -142,7 +145,6 @@ class _Hessian:
     def __init__(self, loss: Tensor, weights: list[nn.Parameter], max_products: int) -> None:
         self.weights, self.max_products, self.products = weights, max_products, 0
         self.dtype = torch.promote_types(weights[0].dtype, torch.float32)
-        _watch_custom_functions(loss)
         with _blaming_the_layer():
             self.gradient = torch.autograd.grad(loss, weights, create_graph=True, allow_unused=True)
         if any(part is not None and part.is_sparse for part in self.gradient):
@@ -182,29 +184,6 @@ def _blaming_the_layer() -> Iterator[None]:
 
 def _no_second_derivative(cause: str) -> UserError:
     return UserError(f"a layer has no second derivative ({cause}); use plain operations for it")
-
-
-def _watch_custom_functions(loss: Tensor) -> None:
-    """PyTorch takes the second derivative of a custom function as 0 if it cannot find it."""
-
-    def watch(node: Any) -> None:
-        backward = node._forward_cls.backward
-        is_marked = inspect.getfile(backward.__code__) == inspect.getfile(BackwardCFunction)
-
-        def check(results: Any, given: Any) -> None:
-            tracked = [any(t is not None and t.requires_grad for t in s) for s in (given, results)]
-            if is_marked or tracked == [True, False]:
-                raise _no_second_derivative(f"`{node._forward_cls.__name__}`")
-
-        node.register_hook(check)
-
-    seen, waiting = set(), [loss.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-            if isinstance(node, BackwardCFunction):
-                watch(node)
 
 
 def top_eigenvalue(model: nn.Module, batch: Any) -> dict[str, float]:

@@ -2,10 +2,12 @@
 
 import hashlib
 import itertools
+import math
 import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import CodeType
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -13,6 +15,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from papercore.data.files import require_writable
+from papercore.data.reach import describe, reach
 from papercore.data.settings import Number, Seed, Settings
 from papercore.errors import UserError, suggest
 from papercore.landscape.borrowing import (
@@ -43,11 +46,13 @@ from papercore.landscape.patches import (
     point_count,
 )
 from papercore.scheduling.progress import Progress
-from papercore.store.config import RunConfig
+from papercore.store.config import RunConfig, digest
+from papercore.store.folder import RunFolder
 from papercore.store.lease import LeaseLostError
 from papercore.store.store import Store
 from papercore.training.execute import attempt
 
+CHECKED_POINTS = 4  # of each stored patch
 LABELS = ("variant", "task", "plane", "step", "colour", "training_seed", "top_eigenvalue")
 
 
@@ -183,9 +188,14 @@ def _through_store(
     path: Checkpoints | None,
     labels: dict[str, Any],
 ) -> Grid:
-    about = {"name": name, "fingerprint": _fingerprint(sampler, extent, path), "extent": extent}
-    configs = [OwnPatch.parse(about | {"level": level, "number": n}) for level, n in patches(size)]
-    store.reopen_damaged(configs)
+    fingerprint, code = _fingerprint(sampler, extent, path), _code_of(sampler)
+    for version in itertools.count():  # each loss that this name has had keeps its grid
+        about = {"name": name, "fingerprint": f"{fingerprint}{version or ''}", "extent": extent}
+        configs = [OwnPatch.parse(about | {"level": k, "number": n}) for k, n in patches(size)]
+        store.reopen_damaged(configs)
+        store.require_intact(configs)
+        if all(_is_current(store.folder(config), config, sampler, code) for config in configs):
+            break
     if missing := store.missing(configs):
         require_writable(store.path)
         progress = Progress(missing)
@@ -201,6 +211,24 @@ def _through_store(
     return grid
 
 
+def _is_current(folder: RunFolder, config: OwnPatch, sampler: Sampler, code: str) -> bool:
+    """The code is the same, and so are a few of the values: the extremes, and some between."""
+    if folder.facts().get("code", code) != code:
+        return False
+    rows = sorted((r for r in folder.metrics() if r["loss"] is not None), key=lambda r: r["loss"])
+    for row in rows[:: max(1, len(rows) // CHECKED_POINTS)] + rows[-1:]:
+        place = (coordinate(row[axis], config.level, config.extent) for axis in ("column", "row"))
+        if not math.isclose(sampler.at(*place)[0], row["loss"], rel_tol=1e-4, abs_tol=1e-7):
+            return False
+    return True
+
+
+def _code_of(sampler: Sampler) -> str:
+    """Of the user's functions that the loss and the model can reach."""
+    reached = (value for _, value in reach("", [sampler.loss, sampler.model]))
+    return digest(sorted({describe(each) for each in reached if isinstance(each, CodeType)}))[:12]
+
+
 def _try_patch(
     store: Store, config: Any, sampler: Sampler, path: Checkpoints | None, progress: Progress
 ) -> bool:
@@ -212,7 +240,7 @@ def _try_patch(
     try:
         with attempt(config, store.folder(config), device, on_progress=report) as run:
             if run:
-                facts = sampler.describe(path)
+                facts = sampler.describe(path) | {"code": _code_of(sampler)}
                 fill_patch(run, sampler, config.level, config.number, config.extent, facts)
     except LeaseLostError:
         return False
@@ -221,11 +249,11 @@ def _try_patch(
 
 
 def _fingerprint(sampler: Sampler, extent: float, path: Checkpoints | None) -> str:
-    """The weights and the plane. A function can't be hashed, so its values stand in for it."""
-    digest = hashlib.sha256(repr(list(path or [])).encode())
+    """The weights and the plane. Two of the loss's values stand in for its data."""
+    hashed = hashlib.sha256(repr(list(path or [])).encode())
     weights = flatten([*sampler.model.parameters(), *sampler.model.buffers()])
     for tensor in (weights, sampler.plane.x, sampler.plane.y):
-        digest.update(tensor.detach().to("cpu", torch.float64).numpy().tobytes())
+        hashed.update(tensor.detach().to("cpu", torch.float64).numpy().tobytes())
     first, away = sampler.at(0, 0), sampler.at(0.3 * extent, -0.2 * extent)
-    digest.update(" ".join(f"{value:.6g}" for value in (*first, *away)).encode())
-    return digest.hexdigest()
+    hashed.update(" ".join(f"{value:.6g}" for value in (*first, *away)).encode())
+    return hashed.hexdigest()

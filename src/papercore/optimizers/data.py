@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from papercore.data import recall
+from papercore.data.folders import locate_own
 from papercore.errors import UserError
 from papercore.optimizers import images, pretrained, squad, text
 from papercore.optimizers.config import OptimizerConfig
@@ -86,4 +88,7 @@ def _encode(
 
 
 def split_sizes(dataset: str) -> dict[str, int]:
-    return {split: len(rows) for split, rows in _whole(Origin(dataset)).items()}
+    def compute() -> dict[str, int]:
+        return {split: len(rows) for split, rows in _whole(Origin(dataset)).items()}
+
+    return recall.fact("words", [locate_own(dataset)], compute)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from papercore.data import corpora
+from papercore.data import corpora, recall
 from papercore.data.downloads import RemoteFile
 from papercore.data.files import hash_files, version_of
 from papercore.data.folders import data_folder, locate_own
@@ -165,6 +165,10 @@ class Origin(NamedTuple):
         return version_of(*own) if (own := self._own_files()) else data_folder()
 
     def identity(self) -> str:
+        if self.folder:
+            return recall.fact(
+                self.dataset, [Path(self.folder)], lambda: hash_files(*self._own_files())
+            )
         if own := self._own_files():
             return hash_files(*own)
         if self.dataset == "pydoc":

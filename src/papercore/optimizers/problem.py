@@ -157,15 +157,17 @@ def restore(config: OptimizerConfig, weights: dict[str, Any]) -> Classifier:
     return model
 
 
-def check(config: OptimizerConfig) -> None:
+def check(config: OptimizerConfig) -> bool:
     """The user's code on the real model. Probes wait until the data is there."""
     model = build_model(config, words=50)
     batches = len(config.micro_batches(size)) if (size := config.known_size()) else 1000
     updates = 1 if config.full_batch else batches // config.accumulate_steps
-    rehearse(config, model, functools.partial(build_optimizer, config), config.epochs * updates)
     if config.probes and not config.fetches():
         problem = Problem(config, torch.device("cpu"))
         probes.measure(config, problem.model, problem.probe_batch)
+    return rehearse(
+        config, model, functools.partial(build_optimizer, config), config.epochs * updates
+    )
 
 
 def build_optimizer(

@@ -71,12 +71,3 @@ def _defined_by(statement: ast.stmt) -> list[str]:
                 ast.literal_eval(statement.value)
             return [ast.unparse(target) for target in statement.targets]
     return [statement.name] if isinstance(statement, ast.FunctionDef) else []
-
-
-def with_lenders(notebook: Notebook) -> list[Notebook]:
-    """It, and every notebook whose functions can reach it."""
-    found = [notebook]
-    for each in found:  # which grows
-        names = _BORROWS.findall("".join(source for _, source in each.cells()))
-        found += [n for n in dict.fromkeys(map(Notebook.find, names)) if n not in found]
-    return found

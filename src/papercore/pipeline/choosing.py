@@ -10,7 +10,7 @@ from papercore.analysis.claims import claim_id
 from papercore.analysis.style import require_style
 from papercore.data import cells
 from papercore.errors import UserError, require_unix, say, suggest
-from papercore.pipeline import origin, parameters
+from papercore.pipeline import frontend, origin, parameters, unheeded
 from papercore.pipeline.borrowing import Borrowed
 from papercore.pipeline.given import Given
 from papercore.pipeline.notebooks import Notebook
@@ -32,14 +32,18 @@ class Choosing:
         unused: Collection[str] = (),
     ) -> None:
         require_unix()
-        self._name = Notebook.find(name).name
-        cells.use(namespace)
+        self.notebook = Notebook.find(name)
+        self._name = self.notebook.name
+        cells.use(namespace, self._name)
         schema = own_study(schema) if isinstance(schema, str) else schema
         schema = OwnParameters.of(schema) if issubclass(schema, RunConfig) else schema
         names = parameters.Names.of(schema, unused)
         before = getattr(namespace.get("session"), "_given", None)
         given = Given.read(namespace, names.known, before)
         resolved = parameters.resolve(self._name, given, schema, names)
+        running = Notebook(frontend.open_file(namespace) or self.notebook.path)
+        unheeded.require_heeded(running, namespace, names, given, before)
+        unheeded.LateIdeas(names.known).watch(namespace)
         self.names, self.values, self.changed = resolved.names, resolved.values, resolved.changed
         self.parameters, self.profile = resolved.parameters, self.values["profile"]
         if self.parameters.style:
@@ -82,6 +86,10 @@ class Choosing:
     def borrow(self, notebook: str) -> Borrowed:
         """Another notebook's functions, as attributes. They see this notebook's settings."""
         return Borrowed(Notebook.find(notebook), {"session": self, "settings": self.parameters})
+
+    def overridden(self, needs: Needs) -> set[str]:
+        """The changed settings that none of these runs takes."""
+        return set(unheeded.overridden(self.parameters, runs_of(needs)))
 
     def offers(self, name: str) -> bool:
         return any(self._answers(id, name) for id in self._offered)

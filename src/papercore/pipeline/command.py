@@ -10,19 +10,21 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from papercore.analysis.claims import remarks
 from papercore.analysis.findings import NOT_TESTED
-from papercore.data.files import require_writable
+from papercore.data.files import require_writable, write_text
+from papercore.data.paths import in_order
 from papercore.errors import counted, say
 from papercore.pipeline import finding, freshness
 from papercore.pipeline.absent import absent_figures
+from papercore.pipeline.destination import DRAFT, SHIP, SHIPPED_MARK
 from papercore.pipeline.planning import Plan, missing_runs
-from papercore.pipeline.session import DRAFT
 from papercore.pipeline.training import NO_TRAIN, READ_EXPORT
+from papercore.pipeline.watched_kernel import RECORD
 from papercore.report.results import Results
 from papercore.scheduling.dispatch import Dispatch
 from papercore.store.export import export
@@ -70,7 +72,8 @@ def run_notebooks(
         for plan, ids in list(waiting):
             if ids.isdisjoint(unfinished):
                 waiting.remove((plan, ids))
-                started.append((plan, kernels.submit(_execute, plan, force, abort)))
+                rivals = [future for other, future in started if _are_rivals(plan, other)]
+                started.append((plan, kernels.submit(_execute, plan, force, abort, rivals)))
 
     try:
         failed_runs = dispatch.train(local, wanted, device, start_those_ready) if train else []
@@ -85,6 +88,10 @@ def run_notebooks(
     finished = [plan for plan, problem in problems if not problem]
     for plan in finished if with_export else []:
         export(plan.store, plan.configs, plan.session.folder)
+        if os.environ.get(SHIP):
+            write_text(
+                plan.session.folder / SHIPPED_MARK, "Only `papercore run --ship` writes here.\n"
+            )
     failures = [*map(str, (*failed_runs, *damaged.values()))]
     failures += [problem for _, problem in problems if problem]
     summary = _summary(finished, missing)
@@ -95,12 +102,23 @@ def run_notebooks(
     return Result(summary, failures)
 
 
-def _execute(plan: Plan, force: bool, abort: threading.Event) -> str | None:
+def _are_rivals(plan: Plan, other: Plan) -> bool:
+    """The second must see which of its files and claims the first has taken."""
+    return plan.session.folder == other.session.folder and bool({*plan.needs} & {*other.needs})
+
+
+def _execute(
+    plan: Plan, force: bool, abort: threading.Event, rivals: list[Future[str | None]]
+) -> str | None:
     """Run the notebook into a draft, which becomes its results only if it succeeds. Returns what
     went wrong, if anything."""
     session, name = plan.session, plan.notebook.name
+    wait(rivals)
     if not force and freshness.is_fresh(plan):
         say(f"{name} is up to date.")
+        return None
+    if session.would_lose(plan.needs, plan.store):
+        say(f"{name} is not executed: runs behind its results are missing, so those stay.")
         return None
     inputs, results = freshness.inputs_of(plan), Results(session.folder)
     require_writable(session.folder / "notebooks")
@@ -153,6 +171,7 @@ def _in_a_kernel(plan: Plan, draft: Results, log: Path, abort: threading.Event) 
         NO_TRAIN: "1",
         READ_EXPORT: "1" if plan.reads_export else "",
         DRAFT: str(draft.folder),
+        RECORD: str(freshness.begin(plan)),
         "PAPERCORE_OUTPUTS": str(session.store.outputs),
     }
     # As in JupyterLab, a cell can import the modules that lie beside its notebook.
@@ -171,7 +190,7 @@ def _in_a_kernel(plan: Plan, draft: Results, log: Path, abort: threading.Event) 
         ) as process,
     ):
         assert process.stdin
-        process.stdin.write(json.dumps(parameters, default=str).encode() + b"\n")
+        process.stdin.write(json.dumps(in_order(parameters), default=str).encode() + b"\n")
         process.stdin.flush()
         while process.poll() is None and not abort.wait(0.1):
             pass

@@ -13,16 +13,16 @@ from papercore.store.imported import ImportedStore
 from papercore.store.store import Store, with_parents
 
 
-def find_runs(own: Store, configs: Sequence[RunConfig], export_of: str | None) -> Store:
-    """A store that knows each of these runs' folder. With a profile's name in `export_of`, its
-    export and the shipped one stand in for runs that the user has not finished.
+def find_runs(own: Store, configs: Sequence[RunConfig], export_of: Sequence[str]) -> Store:
+    """A store that knows each of these runs' folder. With names of results in `export_of`, their
+    exports and the shipped one stand in for runs that the user has not finished.
 
     Runs from different places are not mixed where that can be avoided. If the user has only some
     and an export has all, the export's are read: `quick` shares a few with `laptop`, and those of
     another CPU would shift its findings. And a user's copy of a data set may differ a little from
     the published one, which gives other ids; an export that has all those runs stands in.
     """
-    if export_of is None or isinstance(own, ImportedStore):
+    if not export_of or isinstance(own, ImportedStore):
         return own
     found = StoreWithExport(own.outputs, exports := _exports(own.outputs, export_of))
     others = [config for config in configs if config.standard_id() != config.id]
@@ -34,10 +34,10 @@ def find_runs(own: Store, configs: Sequence[RunConfig], export_of: str | None) -
     return alone if own.missing(configs) and not alone.missing(configs) else found
 
 
-def _exports(outputs: Path, profile: str) -> list[Path]:
+def _exports(outputs: Path, names: Sequence[str]) -> list[Path]:
     """In the outputs, in the project, and in the clone that papercore runs from."""
     homes = [outputs, *(root / "outputs" for root in (project_root(), checkout()) if root)]
-    folders = (home / name / "runs" for name in (profile, SHIPPED) for home in homes)
+    folders = (home / name / "runs" for name in (*names, SHIPPED) for home in homes)
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
 

@@ -3,14 +3,14 @@
 import contextlib
 import functools
 import hashlib
+import json
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from papercore.data.files import read_json, version_of, write_json
+from papercore.data.files import read_json, version_of, write_json, write_text
 from papercore.data.folders import PACKAGE
-from papercore.errors import UserError
-from papercore.pipeline.borrowing import with_lenders
+from papercore.data.inputs import WRITTEN, Stamp, Watch
 from papercore.pipeline.planning import Plan
 from papercore.report.results import Results
 from papercore.store.config import digest
@@ -21,10 +21,11 @@ DRAWN_WITH = ("matplotlib", "seaborn", "pandas", "numpy", "scipy", "nbconvert")
 
 
 def is_fresh(plan: Plan) -> bool:
-    """Its source, parameters, runs and library are unchanged, and so is all that it wrote."""
-    with contextlib.suppress(OSError, UserError, LookupError, TypeError):
+    """Its source, parameters, runs and library are unchanged, as is all that it read or wrote."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         stamp = read_json(_stamp_file(plan))
         same = stamp["inputs"] == inputs_of(plan) and stamp["outputs"] == _outputs(plan)
+        same = same and _has_not_changed(_record_file(plan))
         return bool(same) and all((plan.session.folder / name).exists() for name in stamp["also"])
     return False
 
@@ -37,14 +38,33 @@ def stamp(plan: Plan, inputs: str) -> None:
     write_json(_stamp_file(plan), {"inputs": inputs, "outputs": _outputs(plan), "also": names})
 
 
+def begin(plan: Plan) -> Path:
+    """Returns the file in which its kernel is to list what it reads."""
+    _stamp_file(plan).unlink(missing_ok=True)
+    write_text(_record_file(plan), "")
+    return _record_file(plan)
+
+
+def _has_not_changed(record: Path) -> bool:
+    watch = Watch()
+    lines = map(json.loads, record.read_text().splitlines())
+    for path, *stamp in reversed(list(lines)):  # the first reading counts, unless it was written
+        if watch.found.get(Path(path), Stamp("")).digest != WRITTEN:
+            watch.found[Path(path)] = Stamp(*stamp)
+    return watch.is_current()
+
+
+def _record_file(plan: Plan) -> Path:
+    return _stamp_file(plan).with_suffix(".inputs")
+
+
 def inputs_of(plan: Plan) -> str:
     session = plan.session
     values = {k: v for k, v in session.values.items() if k not in ("device", "jobs", "train")}
     folders = (plan.store.folder(config).path for config in plan.configs)
     runs = _versions(folder / name for folder in folders for name in RUN_FILES)
     style = Path(session.parameters.style or "")
-    files = [notebook.path for notebook in with_lenders(plan.notebook)]
-    files += [style] if style.is_file() else []
+    files = [plan.notebook.path, *([style] if style.is_file() else [])]
     return digest([repr([values, session.changed]), runs, _hash(files), _library()])
 
 

@@ -16,13 +16,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from papercore.data import cells
 from papercore.errors import HINTS, UserError
 
 PAPERMILL = "# Parameters\n"  # how its cell starts
 INJECTED = "_injected"  # when planning: the global with what papermill will inject
 USUAL = {"profile", "figures", "train", "jobs", "device", "outputs", "source"}
 _SCOPES = (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
-_COMPUTED = object()  # in place of a literal
+COMPUTED = object()  # in place of a literal
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Given:
     ) -> "Given":
         """What was read `before` stays as it was, until a cell sets it again. Outside a kernel,
         every `known` name in `namespace` counts."""
-        history = [_Cell.parse(source) for source in namespace.get("In", [])]
+        history = [Cell.parse(source) for source in cells.history(namespace)]
         start = max((i for i, cell in enumerate(history) if cell.is_the_parameters), default=-1)
         if start < 0:
             found = {name: namespace[name] for name in known if name in namespace}
@@ -55,7 +56,7 @@ def _value(name: str, literal: Any, namespace: Mapping[str, Any]) -> Any:
     """An import or a study's `def train` may have taken the name since."""
     if not _is_code(name, value := namespace.get(name, ...)):
         return copy.deepcopy(value)
-    if literal is _COMPUTED:
+    if literal is COMPUTED:
         raise UserError(
             f"`{name}` was set, but a later cell's import or `def` has taken that name. Set it "
             f'as `variants = [{{"{name}": ...}}]`, or give the later one another name'
@@ -68,8 +69,8 @@ def _is_code(name: str, value: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class _Cell:
-    assigned: dict[str, Any]  # by name: its literal, or `_COMPUTED`
+class Cell:
+    assigned: dict[str, Any]  # by name: its literal, or `COMPUTED`
     is_injected: bool
     is_the_parameters: bool
     is_plain: bool  # it only assigns, imports and displays
@@ -82,12 +83,12 @@ class _Cell:
         assigned = {n: v for n, v in self.assigned.items() if n in known or n in HINTS}
         if not planned or self.ideas & set(assigned):
             return assigned
-        literals = (n for n, value in assigned.items() if value is not _COMPUTED and n in known)
+        literals = (n for n, value in assigned.items() if value is not COMPUTED and n in known)
         return {name: assigned[name] for name in literals if self.is_plain}
 
     @staticmethod
     @functools.lru_cache(maxsize=4096)
-    def parse(source: str) -> "_Cell":
+    def parse(source: str) -> "Cell":
         try:
             tree = ast.parse(source)
         except SyntaxError:
@@ -107,7 +108,7 @@ class _Cell:
         is_injected = source.startswith(PAPERMILL) and not annotated
         is_usual = "profile" in annotated or len(USUAL & set(values)) >= 3
         plain = ast.Assign | ast.AnnAssign | ast.Expr | ast.Import | ast.ImportFrom
-        return _Cell(
+        return Cell(
             assigned={name: _literal(value) for name, value in values.items()},
             is_injected=is_injected,
             is_the_parameters=is_usual and not is_injected,
@@ -131,4 +132,4 @@ def _literal(value: Any) -> Any:
     try:
         return ast.literal_eval(value)
     except (ValueError, TypeError):
-        return _COMPUTED
+        return COMPUTED

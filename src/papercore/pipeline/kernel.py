@@ -27,6 +27,7 @@ from papercore.data.files import write_text
 from papercore.report.pages import write_notebook
 
 PLAIN_KERNEL = "ipykernel.ipkernel.IPythonKernel"  # Colab's config names one that a venv lacks
+WATCHED = "papercore.pipeline.watched_kernel"
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
@@ -52,7 +53,7 @@ def execute(source: Path, target: Path, parameters: dict[str, Any]) -> str | Non
                 kernel_name="python3",
                 kernel_manager_class=ThisPython,
                 config=sockets,
-                extra_arguments=[f"--IPKernelApp.kernel_class={PLAIN_KERNEL}"],
+                extra_arguments=[f"--IPKernelApp.kernel_class={PLAIN_KERNEL}", f"--ext={WATCHED}"],
                 progress_bar=False,
                 store_widget_state=False,
                 request_save_on_cell_execute=False,

@@ -9,17 +9,19 @@ from papercore.analysis.frames import frame_of
 from papercore.data.folders import project, resolve
 from papercore.data.own_code import is_own
 from papercore.data.settings import bare
-from papercore.errors import UserError, suggest
+from papercore.errors import UserError, counted, say, suggest
 from papercore.landscape.patches import OWN_GRIDS
+from papercore.pipeline.outdated import reason as why_outdated
 from papercore.registry import KINDS, stored_config
 from papercore.report.results import Results
 from papercore.store.folder import RunFolder
 from papercore.store.integrity import require_intact
+from papercore.store.records import version
 from papercore.store.store import folders_in
 
 
 def load_runs(
-    path: str | Path = "outputs", /, kind: str = "training", **filters: Any
+    path: str | Path = "outputs", /, kind: str = "training", outdated: bool = False, **filters: Any
 ) -> pd.DataFrame:
     """A row for each finished run and epoch or step: `run`, `variant`, the metrics, `diverged`
     and the config's keys.
@@ -27,11 +29,13 @@ def load_runs(
     `path` is a store, such as `outputs`, or a results folder, such as `outputs/laptop`.
     `filters` are config keys, each with a value or a list: `task="even_pairs", seed=[0, 1]`.
     Measurements load apart, with `kind="landscape"`, `"statistics"` or `"noise"`.
+    Runs whose code or data you have changed since are left out. `outdated=True` includes them, and
+    adds the columns `outdated` and `code_version`.
     """
     kinds = list(dict.fromkeys(name for study in KINDS.values() for name in study))
     if kind not in kinds:
         raise UserError(f"`kind`: {kind!r} is unknown; {suggest(kind, kinds)}")
-    folders = _folders(path)
+    folders, shown = _folders(path)
     for folder in (folder for folder in folders if not folder.is_finished()):
         require_intact(folder, stored_config)  # its outcome may be what is damaged
     records = {folder: folder.record() for folder in folders if folder.is_finished()}
@@ -46,20 +50,32 @@ def load_runs(
     for key in filters if runs else ():
         if key not in known:
             raise UserError(f"no run in {path} has the key `{key}`; {suggest(key, known)}")
-    kept = (
+    kept = [
         run
         for run, columns in zip(runs, settings, strict=True)
         if all(key in columns and _matches(columns[key], wanted) for key, wanted in filters.items())
-    )
-    return frame_of(kept)
+    ]
+    old = {f.path.name for _, f in kept if f.path.name not in shown and why_outdated(f)}
+    if outdated:
+        frame = frame_of(kept)
+        versions = {folder.path.name: version(folder) for _, folder in kept}
+        return frame.assign(
+            outdated=frame["run"].isin(old), code_version=frame["run"].map(versions)
+        )
+    if old:
+        say(f"Left out {counted(len(old), 'outdated run')}; `outdated=True` includes them.")
+    return frame_of(run for run in kept if run[1].path.name not in old)
 
 
-def _folders(given: str | Path) -> list[RunFolder]:
-    """A notebook's kernel starts in notebooks/, so the project's folder is tried too."""
+def _folders(given: str | Path) -> tuple[list[RunFolder], set[str]]:
+    """Those there, and the names of any that its results show, which are current for them.
+    A notebook's kernel starts in notebooks/, so the project's folder is tried too."""
     places = [resolve(given), resolve((project() or Path()) / given)]
     path = next((place for place in places if place.is_dir()), places[0])
     found = {run.path.name: run.path for run in (*folders_in(path), *folders_in(path / "runs"))}
-    for name in Results(path).run_ids():  # those that were not exported lie in the store beside it
+    for name in (
+        shown := Results(path).run_ids()
+    ):  # those that were not exported lie in the store beside it
         for store in ("runs", "imported"):
             if (path.parent / store / name).is_dir():
                 found.setdefault(name, path.parent / store / name)
@@ -67,7 +83,7 @@ def _folders(given: str | Path) -> list[RunFolder]:
         raise UserError(
             f"{path} holds no runs; name a store, such as outputs, or results, as in outputs/laptop"
         )
-    return [RunFolder(folder) for folder in found.values()]
+    return [RunFolder(folder) for folder in found.values()], set(shown)
 
 
 def _matches(value: Any, wanted: Any) -> bool:

@@ -7,11 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from papercore.data import cells
 from papercore.data.files import read_json
-from papercore.data.local_imports import freshly_importable, helpers_of
+from papercore.data.local_imports import allow_imports, fresh_imports
 from papercore.data.settings import bare
 from papercore.errors import UserError, suggest
 from papercore.pipeline import profiles
+from papercore.pipeline.frontend import as_python
 from papercore.pipeline.given import INJECTED
 from papercore.pipeline.profiles import project_root
 
@@ -49,16 +51,18 @@ class Notebook:
             raise UserError(f"{self.path} has {len(sources)} cells tagged `{tag}`; tag exactly one")
         return sources[0]
 
-    def cells(self) -> list[tuple[list[str], str]]:
+    def cells(self, only_code: bool = False) -> list[tuple[list[str], str]]:
         """Each one's tags and source."""
         cells = read_json(self.path)["cells"]
+        cells = [cell for cell in cells if cell["cell_type"] == "code" or not only_code]
         return [(cell["metadata"].get("tags", []), "".join(cell["source"])) for cell in cells]
 
     def run_cell(self, tag: str, namespace: dict[str, Any], source: str | None = None) -> None:
         """Execute the cell with this tag, here and without a kernel."""
-        source, folder = source or self.source_of(tag), self.path.parent
+        source = source or self.source_of(tag)
+        allow_imports(f"<{tag} cell>", self.path.parent)
         try:
-            with freshly_importable(helpers_of(source.encode(), folder), folder):
+            with fresh_imports():
                 exec(compile(source, f"<{tag} cell>", "exec"), namespace)
         except UserError:
             raise
@@ -74,7 +78,7 @@ class Notebook:
         cells = self.cells()
         places = {tag: place for place, (tags, _) in enumerate(cells) for tag in tags}
         for tags, source in cells[places.get(after or "", 0) : places.get(before)]:
-            if "idea" in tags and source.strip():
+            if "idea" in tags and (source := as_python(source)).strip():
                 with contextlib.redirect_stdout(io.StringIO()):
                     self.run_cell("idea", namespace, source)
                 namespace["In"].append(source)
@@ -101,5 +105,6 @@ class Notebook:
         """A kernel's globals before the `plan` cell, if papermill injects these parameters."""
         namespace = self._up_to_the_parameters[0] | injected | {INJECTED: injected}
         namespace["In"] = list(namespace["In"])
+        cells.use(namespace, self.name)
         self._run_ideas(namespace, "parameters", "plan")
         return namespace

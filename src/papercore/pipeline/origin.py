@@ -1,9 +1,10 @@
 """What a notebook's runs were made from, for the report and for `papercore compare`."""
 
+import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from papercore.data import paths
 from papercore.errors import say
 from papercore.store.config import Measurement, RunConfig
 from papercore.store.store import Store
@@ -26,7 +27,8 @@ def origin(store: Store, configs: Sequence[RunConfig]) -> dict[str, dict[str, li
         if not isinstance(config, Measurement):
             record = config.record if folder.path.name == config.id else folder.record()
             add("data", **{config.data_name(): record["data_id"]})
-        add("code", **{code.name: code.identity()[:19] for code in config.own_code.values()})
+        for code in config.own_code.values():
+            add("code", **{f"{code.file.name}:{code.name}": code.identity()[7:26]})
         attempts = folder.provenance()
         if not attempts and (folder.path / "provenance.json").exists():
             say(f"{folder.path.name} has a damaged provenance.json, so its origin is unknown.")
@@ -58,11 +60,5 @@ def settings_of(store: Store, configs: Sequence[RunConfig]) -> "pd.DataFrame":
 
 
 def portable(value: Any) -> Any:
-    """A report is sent to others, so it names a file without its folder."""
-    if isinstance(value, list):
-        return [portable(item) for item in value]
-    if isinstance(value, dict):
-        return {key: portable(item) for key, item in value.items()}
-    if isinstance(value, str):
-        return Path(value).name if Path(value).is_absolute() else value
-    return value if value is None or isinstance(value, int | float) else repr(value)
+    """Settings as JSON can hold them, and without the folders of this machine."""
+    return json.loads(json.dumps(paths.portable(value), default=repr))

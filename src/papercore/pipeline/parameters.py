@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from papercore.data.paths import in_order
 from papercore.data.settings import Settings, Several, Whole, one_of
 from papercore.errors import UserError, suggest
 from papercore.pipeline.given import Given
@@ -104,8 +105,11 @@ def results_name(profile: str, changed: Mapping[str, Any]) -> str:
     """
     if not changed:
         return profile
+    changed = in_order(changed)
     words = "-".join(f"{name}-{value}" for name, value in changed.items())
-    words = re.sub(r"/[^'\s]*/(?=[^/']+\.(py:|csv|tsv|txt))", "", words)  # a report names no folder
+    words = re.sub(
+        r"(\./|\.?/[^'\s]*/)(?=[^/']+\.(py:|csv|tsv|txt))", "", words
+    )  # a report names no folder
     words = words.replace("cell.py:", "")
     slug = re.sub(r"[^a-z0-9_.]+", "-", words.lower())[:40].strip("-.")
     return f"{profile}-{slug}-{digest(repr(changed))[:6]}"

@@ -8,8 +8,8 @@ from typing import Any
 
 from papercore.data.settings import parse_value
 from papercore.errors import UserError
+from papercore.pipeline import unheeded
 from papercore.pipeline.choosing import Needs, require_figures, runs_of
-from papercore.pipeline.finding import find_runs
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.parameters import Names
 from papercore.pipeline.profiles import find_profile, read_profile
@@ -35,15 +35,13 @@ class Plan:
 
     @cached_property
     def store(self) -> Store:
-        export_of = self.session.profile if self.reads_export else None
-        return find_runs(self.session.store, self.configs, export_of)
+        return self.session.find(self.configs, self.reads_export)
 
     def makes(self, claim: dict[str, Any]) -> bool:
         """Those of `session.compare` are in no plan, and are made whenever the notebook runs."""
         is_whole = not self.session.values["figures"] or "-vs-" in claim["id"]
-        return claim["id"] in self.needs or (
-            is_whole and claim.get("notebook") == self.notebook.name
-        )
+        is_chosen = claim["id"].removesuffix(f"/{self.notebook.name}") in self.needs
+        return claim.get("notebook") == self.notebook.name and (is_whole or is_chosen)
 
 
 def missing_runs(plans: Sequence[Plan]) -> list[RunConfig]:
@@ -55,6 +53,11 @@ def plan(notebook: Notebook, injected: dict[str, Any]) -> Plan:
     notebook.run_cell("plan", namespace)
     if not {"session", "needs"} <= set(namespace):
         raise UserError(f"{notebook.path}: the `plan` cell must define `session` and `needs`")
+    if (named := namespace["session"].notebook) != notebook:
+        raise UserError(
+            f"{notebook.path} would replace the results of {named.name}; in its `plan` cell, write "
+            f'`Session("{notebook.name}", ...)`'
+        )
     return Plan(notebook, namespace["session"], namespace["needs"], injected)
 
 
@@ -92,6 +95,12 @@ def plan_notebooks(
         if len({session.values[key] for session in sessions}) > 1:
             raise UserError(f"`{key}` differs between the notebooks; give one with --{key}")
     plans = [each for each in plans if each.needs]
+    idle = [each.session.overridden(each.needs) for each in plans]
+    for key in set[str]().union(*idle):
+        if all(
+            key in keys for p, keys in zip(plans, idle, strict=True) if key in p.session.changed
+        ):
+            raise unheeded.refusal(key)
     reads_export = all(each.session.export_suffices for each in plans)  # as the explorer's alone
     return [replace(each, reads_export=reads_export) for each in plans]
 

@@ -2,27 +2,27 @@
 parameters, and `training.py` gets its runs."""
 
 import contextlib
-import os
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from papercore.analysis.captions import AbsentNote, scale
 from papercore.analysis.claims import Claim, show
+from papercore.data import recall
 from papercore.data.files import nearest_existing, require_writable
 from papercore.errors import UserError, counted, say
-from papercore.pipeline import origin, parameters
+from papercore.pipeline import origin
 from papercore.pipeline.choosing import Needs, require_figures, runs_of
+from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.training import Training
 from papercore.report.results import Results, effects_of, file_name
 from papercore.store.config import Measurement, RunConfig, digest
 from papercore.store.parameters import StudyParameters
-from papercore.store.store import distinct, with_parents
+from papercore.store.store import Store, distinct, with_parents
 
 if TYPE_CHECKING:
     import pandas as pd
-
-DRAFT = "PAPERCORE_DRAFT"  # set by `papercore run`: where results go until the notebook succeeds
 
 
 class Session(Training):
@@ -43,16 +43,15 @@ class Session(Training):
         unused: Collection[str] = (),
     ) -> None:
         super().__init__(name, namespace, schema, aliases, unused)
-        results = parameters.results_name(
-            self.profile + ("-imported" if self.imported else ""), self.changed
-        )
-        self.folder = self.store.outputs / results
-        draft = Path(os.environ.get(DRAFT, ""))
-        self._results = Results(draft if draft.parent == self.folder else self.folder)
         self._drawn: dict[str, bool] = {}  # each figure, and whether it is a picture
         self._absent = AbsentNote()
         self._stems: dict[str, str] = {}
         self._findings: dict[str, dict[str, Any]] = {}
+        self._compared: dict[str, object] = {}  # by id, what each comparison was of
+
+    @property
+    def _results(self) -> Results:
+        return self._destination.results
 
     def train(self, needs: Needs) -> "pd.DataFrame":
         """Train what is missing, as far as `train` allows. Returns the training runs' frame."""
@@ -64,18 +63,27 @@ class Session(Training):
             say(f"An experiment: {', '.join(self.changed)} {verb} from the {self.profile} profile.")
         say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
         self._load(needs)
-        self._findings = {}
-        local = ("figures", "train", "jobs", "outputs", "device")
-        self._results.begin(
-            self._name,
+        self._findings, self._compared = {}, {}
+        self._destination.begin(
+            self.would_lose(needs, self.store),
             whole=not self.values["figures"],
             ids=needs,
-            parameters=origin.portable({k: v for k, v in self.values.items() if k not in local}),
+            parameters=self._noted_parameters(),
             changed=origin.portable(self.changed),
             **origin.origin(self.store, runs_of(needs)),
+            facts=recall.learnt,
         )
         self._refresh_the_report()
         return self._frame(self._sound_training_runs())
+
+    def would_lose(self, needs: Needs, store: Store) -> bool:
+        """Whether its folder has a figure or a finding from runs that are missing now."""
+        missing = {id: len(store.missing(runs)) for id, runs in needs.items()}
+        return Results(self.folder).has_more(self._name, self._noted_parameters(), missing)
+
+    def _noted_parameters(self) -> Any:
+        local = ("figures", "train", "jobs", "outputs", "device")
+        return origin.portable({k: v for k, v in self.values.items() if k not in local})
 
     def draw(self, id: str, make: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         """Save and show `make(frame, *args, **kwargs)`, if this figure or table was selected.
@@ -105,7 +113,7 @@ class Session(Training):
         about = {"file": stem.relative_to(self._results.folder).as_posix()}
         about |= {"command": self.command(id)} | self._save_settings(id, self.needs[id])
         self._drawn[id] = "cells" not in exhibit.about()
-        self._results.note(self._name, figures={id: about | exhibit.about()})
+        self._results.note(self._name, figures={id: about | exhibit.about()}, facts=recall.learnt)
         exhibit.show(id, stem)
 
     def judge(self, id: str, claim: Claim) -> None:
@@ -146,12 +154,22 @@ class Session(Training):
             say(f"Nothing is compared, since `figures` selects only some runs: {error}")
             return
         ids = set(rows["run"])
-        used = [run for run in runs if run.id in ids]
+        used = [run for run in runs if self.store.folder(run).path.name in ids]
         sides = {(run.title(), run.label()) for run in used}
         lost = [r for r in runs if r.id in self._damaged and (r.title(), r.label()) in sides]
-        self._record(claim.id, claim, None if lost else rows, used + lost)
-        show([self._findings.pop(claim.id)])
+        id = claim.id
+        if "id" not in how:
+            id = self._own_id(id, (usual | how)["metric"], [claim.effect, claim.margin, ids])
+        self._destination.before_writing()
+        self._record(id, claim, None if lost else rows, used + lost)
+        show([self._findings.pop(id)])
         self._refresh_the_report()
+
+    def _own_id(self, id: str, metric: str, what: object) -> str:
+        """A further comparison of the same pair adds its metric, and if need be a number."""
+        second = f"{id}/{file_name(metric).lower()}"
+        ids = itertools.chain([id, second], (f"{second}-{n}" for n in itertools.count(2)))
+        return next(each for each in ids if self._compared.setdefault(each, what) == what)
 
     def show_findings(self) -> None:
         show(list(self._findings.values()))
@@ -161,6 +179,9 @@ class Session(Training):
     def writing(self, name: str) -> Iterator[Path]:
         """A path for a further file or folder of results. Like a figure, what is written there
         appears once the notebook has succeeded, and goes when the parameters change."""
+        self._destination.before_writing()
+        if name in self._taken():
+            name = str(Path(name).with_stem(f"{Path(name).stem}-{self._name}"))
         path = self._results.folder / name
         yield path
         files = (file for file in (path, *path.rglob("*")) if file.is_file())
@@ -173,19 +194,31 @@ class Session(Training):
             require_writable(nearest_existing(folder))
 
     def figure_stem(self, id: str) -> Path:
-        return self._results.folder / "figures" / self.parameters.study / self._stem(id)
+        return self._results.folder / self._free(
+            f"figures/{self.parameters.study}/{self._stem(id)}"
+        )
+
+    def _free(self, stem: str) -> str:
+        return f"{stem}-{self._name}" if f"{stem}.csv" in self._taken() else stem
+
+    def _taken(self) -> set[str]:
+        """A notebook that is a copy of another has the same ids. Its own name then joins them."""
+        return Results(self.folder).taken(self._name, [each.name for each in Notebook.all()])
 
     def _record(self, id: str, claim: Claim, data: Any, runs: Sequence[RunConfig]) -> None:
         sizes = f" · {self._scale(runs)}" if data is not None and runs and not claim.scale else ""
-        entry = claim.judge(id, data, self.label + sizes)
+        name = f"{id}/{self._name}" if f"claim {id}" in self._taken() else id
+        entry = claim.judge(name, data, self.label + sizes)
         entry["reason"] = self._damage_in(runs) or entry["reason"]
-        entry["headline"] = self.parameters.is_headline(id)
+        entry["headline"] = self.parameters.is_headline(name)
         about: dict[str, Any] = {"margin": claim.margin, "holds_if": claim.holds_if}
         about["reading"] = claim.reading(effects_of(entry), data)
         about["figure"] = self._figure_of(claim, runs)
         about["case"] = " and ".join(dict.fromkeys(config.title() for config in runs))
         self._results.record([entry])
-        self._results.note(self._name, claims={id: about | self._save_settings(id, runs)})
+        self._results.note(
+            self._name, claims={name: about | self._save_settings(id, runs)}, facts=recall.learnt
+        )
         self._findings[id] = entry | about
 
     def _figure_of(self, claim: Claim, runs: Sequence[RunConfig]) -> str | None:
@@ -226,21 +259,20 @@ class Session(Training):
     def _scale(self, runs: Sequence[RunConfig]) -> str:
         return scale(runs, self.values.get("tuning_seed", self.values.get("selection_seed")))
 
-    def _save_settings(self, id: str, runs: Sequence[RunConfig]) -> dict[str, str]:
+    def _save_settings(self, id: str, runs: Sequence[RunConfig]) -> dict[str, Any]:
         from papercore.analysis.tables import save_csv
 
         if not runs:
             return {}
         table = origin.settings_of(self.store, distinct(runs))
-        name = self._stem(id)
-        name += (
-            f"-{self._name}" if id in Results(self.folder).names_taken(besides=self._name) else ""
-        )
-        save_csv(self._results.folder / "settings" / name, table)
-        return {"settings": f"settings/{name}.csv"}
+        stem = self._free(f"settings/{self._stem(id)}")
+        save_csv(self._results.folder / stem, table)
+        missing = len(self.store.missing(runs))
+        return {"settings": f"{stem}.csv"} | ({"missing": missing} if missing else {})
 
     def _is_selected(self, id: str) -> bool:
         self._require_trained()
+        self._destination.before_writing()
         if not (id in self.needs or id in self._offered):
             say(f"{id} has no runs. In the plan cell, list them as needs[{id!r}].")
         return id in self.needs

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from papercore.errors import UserError
+from papercore.pipeline import outdated
 from papercore.store.config import RunConfig
 from papercore.store.folder import FINISHED, DamagedRunError, RunFolder
 from papercore.store.imported import ImportedStore
@@ -41,6 +42,9 @@ def report(store: Store, show_all: bool) -> str:
         return folder.status(), folder.describe()
 
     states = {folder: state_of(folder) for folder in store.folders()}
+    for folder, (state, _) in states.items():
+        if state != "running" and (why := outdated.reason(folder)):
+            states[folder] = "outdated", why
     counts = Counter(state for state, _ in states.values())
     imported = ImportedStore(store.outputs).folders()
     exported = (run for runs in sorted(store.outputs.glob("*/runs")) for run in folders_in(runs))
@@ -57,6 +61,7 @@ def report(store: Store, show_all: bool) -> str:
         if show_all or state not in ("done", "imported")
     ]
     others = {"imported": len(imported), "damaged": counts["damaged"]}
+    others["outdated"] = counts["outdated"]
     beside = "".join(f", and {count} {state}" for state, count in others.items() if count)
     total = ", ".join(f"{counts[state]} {state}" for state in STATES)
     return "\n".join([*lines, f"{total} in {store.path}{beside}"])

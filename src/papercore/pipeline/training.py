@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from papercore.attention.measurements import LandscapeConfig
+from papercore.data import cells, recall
+from papercore.data.paths import relative, roots_of
 from papercore.errors import (
     InterruptedTrainingError,
     UserError,
@@ -12,8 +15,11 @@ from papercore.errors import (
     say,
     suggest,
 )
-from papercore.pipeline import finding
+from papercore.pipeline import finding, unheeded
 from papercore.pipeline.choosing import Choosing, Needs, runs_of
+from papercore.pipeline.destination import Destination
+from papercore.pipeline.parameters import results_name
+from papercore.report.results import facts_in
 from papercore.scheduling.queue import train_missing
 from papercore.store.config import Measurement, RunConfig
 from papercore.store.folder import DamagedRunError
@@ -31,13 +37,26 @@ class Training(Choosing):
         super().__init__(*arguments, **named)
         self._own = (ImportedStore if self.imported else Store)(self.values["outputs"])
         self.store = self._own  # once the runs are loaded: where they were found
+        outputs, changed = self._own.outputs, relative(self.changed, roots_of(self._own.outputs))
+        usual = outputs / results_name(self.profile + "-imported" * self.imported, changed)
+        self._destination = Destination(usual, self.notebook, self._namespace, self._given.start)
+        recall.use(lambda: facts_in([*sorted(outputs.glob("*")), usual, self.folder]))
         self.export_suffices = self._trained = False
         self._damaged: dict[str, DamagedRunError] = {}
+
+    @property
+    def folder(self) -> Path:
+        """That of its results."""
+        return self._destination.folder
+
+    def find(self, configs: Sequence[RunConfig], reads_export: bool) -> Store:
+        names = [self.profile, self._destination.usual.name, self.folder.name]
+        return finding.find_runs(self._own, configs, names if reads_export else [])
 
     def read_export_if_complete(self, needs: Needs) -> None:
         """Have `papercore run` read the shipped runs, if nothing is then left to train."""
         configs = runs_of(needs)
-        found = finding.find_runs(self._own, configs, self.profile)
+        found = self.find(configs, reads_export=True)
         self.export_suffices = not found.missing(configs)
 
     def describe(self, needs: Needs) -> "pd.DataFrame":
@@ -58,9 +77,13 @@ class Training(Choosing):
         commanded = bool(os.environ.get(NO_TRAIN))
         may_train = not (commanded or train is False or self.imported)
         reads_export = os.environ.get(READ_EXPORT) if commanded else not train
+        for key in () if commanded else self.overridden(needs):  # a command sees all notebooks
+            raise unheeded.refusal(key)
+        for name in self._ideas:
+            cells.checked(name)
         if may_train:
             self._own.reopen_damaged(configs)
-        self.store = finding.find_runs(self._own, configs, self.profile if reads_export else None)
+        self.store = self.find(configs, bool(reads_export))
         if (missing := self.store.missing(configs)) and may_train:
             self._train(finding.to_train(self.store, configs))
         else:

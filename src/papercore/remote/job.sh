@@ -50,14 +50,15 @@ case $action in
     ! is_running || kill -KILL -- "-$group"
     echo "Stopped. The same \`papercore remote run\` carries on."
     ;;
-  list)  # each run that no longer changes, after `finished` or `paused`
+  list)  # each run that no longer changes, after `finished` or `paused`, and its record's checksum
     is_running && state= || state=paused
     cd outputs/runs 2>/dev/null || exit 0
     for run in */; do
       content=
       [[ ! -f $run/outcome.json ]] || read -rd '' content <"$run/outcome.json" || true
-      if [[ $content =~ \"status\":\ \"(done|diverged)\" ]]; then echo "finished ${run%/}"
-      elif [[ $state && -f $run/config.json ]]; then echo "$state ${run%/}"
+      [[ $content =~ \"inputs.jsonl\":\ \"([0-9a-f:]+) ]] && record=${BASH_REMATCH[1]} || record=
+      if [[ $content =~ \"status\":\ \"(done|diverged)\" ]]; then echo "finished ${run%/} $record"
+      elif [[ $state && -f $run/config.json ]]; then echo "$state ${run%/} "
       fi
     done
     ;;

@@ -6,7 +6,6 @@ in whole, so a connection that drops leaves the store as it was.
 
 import re
 import shutil
-from pathlib import Path
 
 from filelock import FileLock
 
@@ -14,8 +13,9 @@ from papercore.data.files import require_writable
 from papercore.errors import UserError, counted, say
 from papercore.registry import stored_config
 from papercore.remote.host import Host
+from papercore.store import records, versions
 from papercore.store.config import digest
-from papercore.store.folder import RunFolder
+from papercore.store.folder import INPUTS, RunFolder
 from papercore.store.integrity import damage, require_intact
 from papercore.store.lease import Lease, LeaseLostError
 from papercore.store.store import Store
@@ -25,8 +25,14 @@ NOT_RESULTS = ("/runs", "/cache", "/remote", "/slurm", "/wandb", "/hosts", "/imp
 
 def pull(host: Host, store: Store, weights: bool = True) -> str:
     """Returns what to tell the user."""
-    listed = re.findall(r"^(finished|paused) (\w[\w.+-]*)$", host.call("list", capture=True), re.M)
-    wanted = [name for state, name in listed if _is_wanted(store.path / name, state, weights)]
+    listed = re.findall(
+        r"^(finished|paused) (\w[\w.+-]*) (\S*)$", host.call("list", capture=True), re.M
+    )
+    wanted = [
+        name
+        for state, name, record in listed
+        if _is_wanted(_ours(store, name, record), state, weights)
+    ]
     staging = store.cache / f"pull-{digest([host.name, host.folder])[:8]}"
     results = store.outputs / "hosts" / host.name
     for folder in (store.path, staging, results):
@@ -40,7 +46,7 @@ def pull(host: Host, store: Store, weights: bool = True) -> str:
             host.rsync([*options, f"{host.name}:outputs/runs/", "./"], staging, "\n".join(wanted))
             for name in wanted:
                 try:
-                    merged += _merge(RunFolder(staging / name), RunFolder(store.path / name))
+                    merged += _merge(theirs := RunFolder(staging / name), _place_for(theirs, store))
                 except UserError:
                     say(f"Skipped {host.folder}/outputs/runs/{name}, which is damaged there.")
         shutil.rmtree(staging)
@@ -53,10 +59,25 @@ def pull(host: Host, store: Store, weights: bool = True) -> str:
     )
 
 
-def _is_wanted(path: Path, state: str, weights: bool) -> bool:
-    if not RunFolder(path).is_finished() or damage(RunFolder(path), stored_config):
+def _ours(store: Store, name: str, record: str) -> RunFolder:
+    """The run here with that id and that checksum of its record."""
+    id = versions.id_of(RunFolder(store.path / name))
+    known = ((f, f.outcome().get("checksums", {})) for f in versions.versions(store.path, id))
+    same = (folder for folder, checksums in known if checksums.get(INPUTS, "") == record)
+    return next(same, None) or versions.following(store.path, id)
+
+
+def _is_wanted(folder: RunFolder, state: str, weights: bool) -> bool:
+    if not folder.is_finished() or damage(folder, stored_config):
         return weights or state == "finished"  # a paused run is nothing without its state
-    return weights and state == "finished" and not (path / "checkpoints").is_dir()
+    return weights and state == "finished" and not (folder.path / "checkpoints").is_dir()
+
+
+def _place_for(theirs: RunFolder, store: Store) -> RunFolder:
+    """Two machines number the versions of a run each in its own order."""
+    id, inputs = versions.id_of(theirs), records.version(theirs)
+    alike = (f for f in versions.versions(store.path, id) if records.version(f) in (inputs, ""))
+    return next(alike, None) or versions.following(store.path, id)
 
 
 def _merge(theirs: RunFolder, ours: RunFolder) -> bool:
@@ -71,6 +92,8 @@ def _merge(theirs: RunFolder, ours: RunFolder) -> bool:
             if ours.is_finished() and not damage(ours, stored_config):
                 # Weights belong only with the numbers that they gave.
                 weights = theirs.path / "checkpoints"
+                if (ours.path / "checkpoints").is_dir():
+                    return False
                 same = weights.is_dir() and ours.metrics() == theirs.metrics()
                 if weights.is_dir() and not same:
                     say(f"{ours.path.name} has other numbers here, so it gets no weights.")

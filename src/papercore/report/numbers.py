@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from papercore.analysis.findings import NOT_TESTED
 from papercore.analysis.latex import escape
 
 DIGITS = ("Zero", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
@@ -17,7 +18,8 @@ def as_latex(claims: Iterable[Mapping[str, Any]]) -> str:
         while name in taken:
             name += "Again"
         taken.add(name)
-        estimate, _, interval = claim["estimate_text"].partition(" [")
+        text = "" if claim["finding"] == NOT_TESTED else claim["estimate_text"]
+        estimate, _, interval = text.partition(" [")
         caveat = f" ({claim['caveat']})" if claim.get("caveat") else ""
         values = {"Finding": claim["finding"] + caveat, "Estimate": estimate or "--"}
         values |= {"Interval": f"[{interval}" if interval else "--", "Seeds": len(claim["seeds"])}

@@ -14,13 +14,13 @@ from filelock import FileLock
 
 from papercore.analysis.findings import Rule
 from papercore.analysis.statistics import Bounds, span
-from papercore.data.files import read_json, write_json, write_text
+from papercore.data.files import read_json, write_bytes, write_json, write_text
 from papercore.errors import UserError, say
 from papercore.report.numbers import as_latex
 
 SHIPPED = "laptop"  # the profile whose results are in the repository
 SECTIONS = ("parameters", "data", "code", "hardware", "changed", "figures", "claims")
-ADDED_SECTIONS = ("files", "absent", "undrawn")  # which the first release's notes lack
+ADDED_SECTIONS = ("files", "absent", "undrawn", "facts", "source")  # which older notes lack
 Note = dict[str, Any]
 ORIGIN = ("data", "code", "hardware")
 
@@ -74,6 +74,33 @@ class Results:
                     file.replace(target)
             for each in stale:
                 self._remove_stale(*each, executed=False)
+
+    def snapshot(self, notebook: str) -> tuple[Note, list[dict[str, Any]]]:
+        """A notebook's note, and its entries of claims.json."""
+        note = self._note(notebook)
+        return note, [entry for entry in self._entries() if entry["id"] in note["claims"]]
+
+    def restore(self, notebook: str, snapshot: tuple[Note, list[dict[str, Any]]]) -> None:
+        """Unless its files have gone since."""
+        note, entries = snapshot
+        if all((self.folder / name).exists() for name in _files_of(note) if name.endswith(".csv")):
+            with self._lock():
+                others = self._claims_beside(self._note(notebook), note)
+                self._write(notebook, note, [*others, *entries], self)
+
+    def copy_to(self, other: "Results", notebook: str) -> None:
+        for name in (n for n in _files_of(self._note(notebook)) if (self.folder / n).is_file()):
+            write_bytes(other.folder / name, (self.folder / name).read_bytes())
+        other.restore(notebook, self.snapshot(notebook))
+
+    def has_more(self, notebook: str, parameters: Note, missing: Mapping[str, int]) -> bool:
+        """Whether something was made, under these parameters, with fewer of its runs missing."""
+        note, entries = self.snapshot(notebook)
+        made = note["figures"] | {
+            e["id"]: note["claims"][e["id"]] for e in entries if e["per_seed"]
+        }
+        fewer = any(missing.get(id, 0) > about.get("missing", 0) for id, about in made.items())
+        return fewer and _follows(note, {"parameters": parameters})
 
     def executed(self, notebook: str) -> Path:
         return self.folder / "notebooks" / f"{notebook}.ipynb"
@@ -136,10 +163,19 @@ class Results:
     def notebooks(self) -> dict[str, Note]:
         return {file.stem: _checked(file) for file in sorted(self.folder.glob("about/*.json"))}
 
-    def names_taken(self, besides: str) -> set[str]:
-        """The ids of the other notebooks' figures and claims."""
-        names = (file.stem for file in self.folder.glob("about/*.json") if file.stem != besides)
-        return {id for note in map(self._note, names) for id in note["figures"] | note["claims"]}
+    def taken(self, notebook: str, others: Iterable[str]) -> set[str]:
+        """The files and the claims of the other notebooks. What two have is the earlier one's."""
+
+        def of(name: str) -> set[str]:
+            note = self._note(name)
+            return {
+                *_files_of(note),
+                *note["files"].values(),
+                *(f"claim {c}" for c in note["claims"]),
+            }
+
+        ours = of(notebook)
+        return {k for other in others for k in of(other) if other < notebook or k not in ours}
 
     def run_ids(self) -> list[str]:
         """Those of the runs behind its figures and claims."""
@@ -171,6 +207,12 @@ class Results:
             raise UserError(f"{file} is not a list of claims: run the notebooks again") from None
         ids = [id for id in dict.fromkeys([*noted, *claims]) if id in claims]
         return [claims[id] | noted.get(id, {}) | {"folder": self.folder.name} for id in ids]
+
+
+def facts_in(folders: Iterable[Path]) -> dict[str, Any]:
+    """What their notebooks noted of users' data. The last folder has the last word."""
+    files = (file for folder in folders for file in sorted(folder.glob("about/*.json")))
+    return {k: v for f in files for k, v in Results(f.parents[1])._note(f.stem)["facts"].items()}
 
 
 def _checked(file: Path) -> Note:
@@ -211,6 +253,7 @@ def _carried_over(old: Note, new: Mapping[str, Any], ids: Container[str] | None)
             both = old[name] | note[name]
             note[name] = {key: sorted({*old[name].get(key, []), *v}) for key, v in both.items()}
         if ids is None:
+            note["facts"] = old["facts"] | note["facts"]
             note["absent"], note["undrawn"] = old["absent"], old["undrawn"] | note["undrawn"]
     return _extended(note, {})
 

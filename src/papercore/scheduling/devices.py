@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from papercore.errors import UserError, say, suggest
+from papercore.training.exact import SAME_SETS
 
 REINSTALL = (
     "update the driver to 580 or later if the card allows, then `pip uninstall torch`, delete "
@@ -49,7 +50,7 @@ class Slot:
         # One thread each: small models gain more from running side by side, and a run's
         # numbers then do not depend on how many workers there are.
         threads = {f"{library}_THREADS": "1" for library in THREAD_LIMITS}
-        return {**os.environ, **threads, "CUDA_VISIBLE_DEVICES": self.gpu or ""}
+        return {**os.environ, **threads, **SAME_SETS, "CUDA_VISIBLE_DEVICES": self.gpu or ""}
 
 
 def parse_device(device: object) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 
-from papercore.data.files import require_writable, write_json
+from papercore.data.files import require_writable
 from papercore.data.folders import data_folder
 from papercore.errors import UserError, counted, say
 from papercore.scheduling import devices
@@ -31,6 +31,7 @@ from papercore.scheduling.worker_process import Lane, SharedProcess, Worker
 from papercore.store.config import RunConfig
 from papercore.store.folder import DISK_FULL, FINISHED, NO_MEMORY, RunFolder
 from papercore.store.lease import Lease, LeaseLostError
+from papercore.store.records import changed_input
 from papercore.store.store import Store, with_parents
 
 POLL_S = 0.5
@@ -79,7 +80,7 @@ def train_missing(
     finished = counted(len(missing) - len(store.missing(missing)), "run")
     say(f"Done: {finished} in {queue.progress.elapsed()}.")
     say_which_diverged(store, missing)
-    return failures
+    return failures + queue.outdated()
 
 
 def say_which_diverged(store: Store, configs: Sequence[RunConfig]) -> None:
@@ -145,6 +146,7 @@ class _Queue:
         self.idle: list[Worker] = []
         self.busy: dict[Worker, list[RunConfig]] = {}
         self.failures: list[Failure] = []
+        self.folders: dict[str, tuple[RunConfig, RunFolder]] = {}  # of those with a user's code
         self.after = _prerequisites(configs)
         self.shared: dict[str | None, SharedProcess] = {}  # by GPU
         self.alone: set[str] = set()  # those that are in no stack
@@ -173,6 +175,18 @@ class _Queue:
             for worker in workers:
                 worker.join()
         return self.failures
+
+    def outdated(self) -> list[Failure]:
+        """Those that were outdated by the end, through an edit while the queue worked."""
+        files = {
+            folder: changed_input(folder, config.code_used)
+            for config, folder in self.folders.values()
+        }
+        edited = {file: folder for folder, file in files.items() if file and folder.is_finished()}
+        return [
+            Failure(folder, f"{file} was edited after this run had read it; start again")
+            for file, folder in edited.items()
+        ]
 
     def _check_elsewhere(self) -> None:
         for config in list(self.elsewhere):
@@ -207,8 +221,12 @@ class _Queue:
             worker = self._worker(slot, self._takes_turns(configs[0], slot))
             self._make_room(slot, self._need(configs[0]))
             self.busy[worker] = configs
+            folders = list(map(self.store.folder, configs))
+            self.folders |= {
+                c.id: (c, f) for c, f in zip(configs, folders, strict=True) if c.code_used
+            }
             try:
-                job = pickle.dumps((configs, list(map(self.store.folder, configs)), slot.device))
+                job = pickle.dumps((configs, folders, slot.device))
             except (pickle.PicklingError, AttributeError, TypeError) as error:
                 problem = f"{configs[0].id} cannot be sent to a worker ({error}); {OUT_OF_REACH}"
                 raise UserError(problem) from None
@@ -313,8 +331,8 @@ class _Queue:
                 say(f"{config.id} is being trained by another command; its result will be used.")
             self.elsewhere.append(config)
             time.sleep(POLL_S / 10)  # it may only have been a look by `papercore status`
-        elif status in ("paused", "split", "outgrown"):
-            if status == "outgrown":
+        elif status in ("paused", "split", "again"):
+            if status == "again":
                 say(f"{config.id}: {reason}.")
                 self.alone.add(config.id)
             self.waiting.appendleft(config)
@@ -357,7 +375,7 @@ class _Queue:
             folder.path.mkdir(exist_ok=True)
             with Lease(folder.path), folder.log.open("ab") as log:
                 log.write(output + f"{reason}\n".encode())
-                write_json(folder.path / "config.json", config.record)
+                folder.write_config(config)
                 folder.set_outcome("failed", reason)
         self._fail(config, reason)
 

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import model_validator
+from pydantic_core import to_jsonable_python
 
 from papercore.data import cells
 from papercore.data.files import hash_files
-from papercore.data.folders import locate_own
-from papercore.data.own_code import OwnCode, is_own, short_name
+from papercore.data.folders import home, locate_own
+from papercore.data.own_code import OwnCode, is_own, own_code_in, short_name
+from papercore.data.paths import in_order, relative
 from papercore.errors import UserError
 from papercore.store.cost import Costs
 from papercore.store.labels import Labels
@@ -27,7 +29,7 @@ FORMAT_VERSION = 1
 BOOKKEEPING = ("format_version", "revision", "data_id", "code_id", "imported")  # in config.json
 OWN_RUNNER = "papercore.training.own_study:train"
 RESERVED_COLUMNS = ("run", "variant", "status", "diverged", "seconds", "step", "epoch", "parent")
-_checked: set[str] = set()
+_checked: dict[str, Any] = {}
 
 
 def digest(value: Any) -> str:
@@ -85,6 +87,13 @@ class RunConfig(Labels, Costs):
     def is_own_study(self) -> bool:
         return self.runner == OWN_RUNNER
 
+    @property
+    def has_own_data(self) -> bool:
+        """Whether its `data_id` is a hash of a user's files."""
+        return any(
+            key in self.located() for key in self.file_keys
+        ) or "data_folder" in self.model_dump(exclude_none=True)
+
     def __hash__(self) -> int:
         return hash(self.model_dump_json())  # a setting may be a list
 
@@ -93,6 +102,10 @@ class RunConfig(Labels, Costs):
         if self.is_own_study:
             return _queued_config, (self.model_dump() | self.located(), self.record)
         return super().__reduce_ex__(protocol)
+
+    def anew(self) -> "RunConfig":
+        """A user's config, as an instance of the class that their file gives now."""
+        return _queued_config(self.model_dump() | self.located(), self.record)
 
     def slug(self) -> str:
         """A few words for the folder's name."""
@@ -125,13 +138,17 @@ class RunConfig(Labels, Costs):
         if self.preparer:
             pkgutil.resolve_name(self.preparer)(self, cache)
 
-    def check(self) -> None:
-        """Try the user's code and arguments, once for runs that differ only in seed or rate."""
+    def check(self) -> bool:
+        """Try the user's code and arguments, once for runs that differ only in seed or rate.
+        Returns whether its optimiser sets its own rates."""
         asked = self.own_code or any(getattr(self, k, None) for k in ("optimizer_args", "probes"))
-        if asked and self.checker and (key := self.id_with(seed=None, lr=None)) not in _checked:
+        if not (asked and self.checker):
+            return False
+        read = [code.executed().watch.found for code in self.own_code.values()]
+        if (key := f"{self.id_with(seed=None, lr=None)} {read}") not in _checked:
             with contextlib.redirect_stdout(io.StringIO()):  # the run will print it to its log
-                pkgutil.resolve_name(self.checker)(self)
-            _checked.add(key)
+                _checked[key] = pkgutil.resolve_name(self.checker)(self)
+        return bool(_checked[key])
 
     def restore(self, weights: dict[str, Any]) -> "nn.Module":
         """The run's model, with the weights of one of its checkpoints."""
@@ -149,18 +166,38 @@ class RunConfig(Labels, Costs):
 
     @cached_property
     def own_code(self) -> dict[str, OwnCode]:
-        """The fields that name something in a user's file. A list's are `probes_0` and so on."""
-        values: dict[str, Any] = {}
-        for key in (*self.code_keys, "study"):
-            value = getattr(self, key)
-            listed = isinstance(value, list)
-            values |= {f"{key}_{n}": v for n, v in enumerate(value)} if listed else {key: value}
-        return {key: code for key, value in values.items() if (code := OwnCode.named(value))}
+        """The fields that name something in a user's file."""
+        return own_code_in({key: getattr(self, key) for key in (*self.code_keys, "study")})
+
+    def lineage(self) -> tuple["RunConfig", ...]:
+        """Those whose code and data it uses."""
+        return (self,)
+
+    @cached_property
+    def code_used(self) -> dict[str, OwnCode]:
+        return {key: code for each in self.lineage() for key, code in each.own_code.items()}
+
+    def require_unchanged(self) -> None:
+        """Its id was made when it was queued."""
+        for each in self.lineage():
+            edited = [
+                str(c.file)
+                for k, c in each.own_code.items()
+                if c.identity() != each.record["code_id"][k]
+            ]
+            if each.data_id() != each.record["data_id"]:
+                files = (each.record.get(key) for key in ("data_folder", "corpus", *each.file_keys))
+                edited.append(" or ".join(filter(None, files)) or "its data")
+            for file in edited:
+                raise UserError(f"{file} was edited while this run waited; start again")
 
     @cached_property
     def record(self) -> dict[str, Any]:
         """The content of config.json."""
         record = self.model_dump(mode="json", exclude_none=not self.is_own_study) | self.located()
+        for key, value in self.model_dump().items() if self.is_own_study else ():
+            if (ordered := in_order(value)) is not value and repr(ordered) != repr(value):
+                record[key] = to_jsonable_python(ordered)
         record |= {"format_version": FORMAT_VERSION, "revision": self.revision}
         code = {key: code.identity() for key, code in self.own_code.items()}
         return record | {"data_id": self.data_id()} | ({"code_id": code} if code else {})
@@ -182,15 +219,24 @@ class RunConfig(Labels, Costs):
 
     def id_with(self, **changes: Any) -> str:
         """The id of a run that differs from this one in fields that nothing else depends on."""
-        hashed = {key: value for key, value in self.record.items() if key not in self._unhashed}
-        for key in (key for key in self.code_keys if isinstance(self.record.get(key), list)):
-            hashed[key] = [short_name(name) for name in self.record[key]]
-        return f"{self.slug()}-{digest(hashed | changes)[:12]}"
+        return f"{self.slug()}-{digest(self._hashed_anywhere | changes)[:12]}"
 
     @cached_property
-    def _unhashed(self) -> set[str]:
+    def hashed(self) -> dict[str, Any]:
         """A measurement's parent is hashed all the same, as its `data_id`."""
-        return {*self.paths, *self.located(), "format_version", "parent"}
+        unhashed = {*self.paths, *self.located(), "format_version", "parent"}
+        hashed = {key: value for key, value in self.record.items() if key not in unhashed}
+        for key in (key for key in self.code_keys if isinstance(self.record.get(key), list)):
+            hashed[key] = [short_name(name) for name in self.record[key]]
+        return hashed
+
+    @cached_property
+    def _hashed_anywhere(self) -> dict[str, Any]:
+        """A setting may be a path in the project, which is the same wherever that lies."""
+        if not self.is_own_study:
+            return self.hashed
+        folder = self.own_code["study"].folder
+        return dict(relative(self.hashed, [home() if folder.is_relative_to(home()) else folder]))
 
     @cached_property
     def imported_id(self) -> str:
@@ -214,7 +260,7 @@ def own_study(name: str) -> type[RunConfig]:
 
 def _queued_config(values: dict[str, Any], record: dict[str, Any]) -> RunConfig:
     """`record` is the one that it had when it was queued, which its file may no longer give."""
-    config = own_study(values["study"]).parse(values)
+    config = own_study(values["study"]).parse(in_order(values, as_lists=False))
     vars(config)["record"] = record
     return config
 
@@ -229,6 +275,9 @@ class Measurement(RunConfig):
 
     def parents(self) -> tuple[RunConfig, ...]:
         return (self.parent,)
+
+    def lineage(self) -> tuple[RunConfig, ...]:
+        return (self, self.parent)
 
     def title(self) -> str:
         return self.parent.title()

@@ -5,22 +5,24 @@ rerun really trains again.
 """
 
 import gzip
-import re
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from papercore.data.files import write_bytes
+from papercore.data.paths import portable
+from papercore.store import versions
 from papercore.store.config import Measurement, RunConfig
-from papercore.store.folder import RESULTS, RunFolder
+from papercore.store.folder import INPUTS, RESULTS, RunFolder
 from papercore.store.integrity import damage
 from papercore.store.store import Store
 
 _PLAIN_BYTES = 4_096  # a block on most disks
-_BEFORE_AN_IDEA = re.compile(rb'(?<=")[^"]*/(?=\.ideas/)')  # where the project happened to lie
 
 
 def export(store: Store, configs: Iterable[RunConfig], results: Path) -> None:
-    """Long metrics are gzipped, and so are a measurement's: a grid has a line for each point.
+    """The copies name no folder of this machine. Long metrics are gzipped, and so are a
+    measurement's: a grid has a line for each point.
 
     A damaged run is passed over, and one from before there were checksums gets them.
     """
@@ -30,10 +32,15 @@ def export(store: Store, configs: Iterable[RunConfig], results: Path) -> None:
         if not folder.is_finished() or damage(folder, config):
             continue
         outcome, recorded = folder.outcome(), copy.outcome().get("checksums")
-        if recorded and not damage(copy, config) and copy.raw_metrics() == folder.raw_metrics():
+        is_sound = (
+            recorded and not damage(copy, config) and b'"/' not in (copy.read("config.json") or b"")
+        )
+        if is_sound and copy.raw_metrics() == folder.raw_metrics() and _same_inputs(copy, folder):
             continue
         files = {name: folder.content(name) for name in (*RESULTS, "provenance.json")}
-        files["config.json"] = _BEFORE_AN_IDEA.sub(b"", files["config.json"] or b"")
+        files["config.json"] = _as_json(portable(folder.record()), indent=2)
+        inputs = (line for line in folder.inputs() if line.get("from") != "")  # "" is a full path
+        files[INPUTS] = b"".join(map(_as_json, inputs)) or None
         if isinstance(config, Measurement) or len(files["metrics.jsonl"] or b"") > _PLAIN_BYTES:
             files["metrics.jsonl.gz"] = gzip.compress(files["metrics.jsonl"] or b"", mtime=0)
             files["metrics.jsonl"] = None
@@ -45,6 +52,14 @@ def export(store: Store, configs: Iterable[RunConfig], results: Path) -> None:
         for name in (name for name, content in files.items() if content is None):
             (copy.path / name).unlink(missing_ok=True)
         copy.set_outcome(outcome["status"], outcome["reason"])
+
+
+def _same_inputs(copy: RunFolder, folder: RunFolder) -> bool:
+    return all(line in folder.inputs() for line in copy.inputs())
+
+
+def _as_json(value: object, indent: int | None = None) -> bytes:
+    return json.dumps(value, indent=indent, ensure_ascii=False).encode() + b"\n"
 
 
 class StoreWithExport(Store):
@@ -62,7 +77,7 @@ class StoreWithExport(Store):
 
     def folder(self, config: RunConfig) -> RunFolder:
         id = config.standard_id() if self.by_standard_id else config.id
-        own, *exported = (RunFolder(path / id) for path in (self.path, *self.exports))
+        own, *exported = (versions.current(path, config, id) for path in (self.path, *self.exports))
         places = exported if self._alone else [own, *exported]
         finished = (folder for folder in places if folder.is_finished())
         unreadable = (folder for folder in exported if (folder.path / "outcome.json").exists())

@@ -12,12 +12,14 @@ from typing import Any
 
 from papercore.data.files import write_json
 from papercore.data.lines import read_bytes
+from papercore.data.paths import relative, roots_of
 from papercore.errors import UserError
-from papercore.store.config import FORMAT_VERSION
+from papercore.store.config import FORMAT_VERSION, RunConfig
 from papercore.store.lease import Lease
 
 FINISHED = ("done", "diverged")  # both are results, and never change
 RESULTS = ("config.json", "metrics.jsonl", "facts.json", "focus.npz")  # what figures are made from
+INPUTS = "inputs.jsonl"
 DISK_FULL = "the disk is full; free some space, and the same command carries on"
 NO_MEMORY = "it ran out of memory; try a smaller batch, or on a CPU fewer --jobs"
 _UNREADABLE = (
@@ -65,6 +67,11 @@ class RunFolder:
     def checkpoint(self, name: str) -> Path:
         return self.path / "checkpoints" / f"{name}.pt"
 
+    def inputs(self) -> list[dict[str, Any]]:
+        """What its user's code read, if it has a record of that. See `records.py`."""
+        *lines, _unfinished = (self.content(INPUTS) or b"").split(b"\n")
+        return [self._parsed(INPUTS, line) for line in lines]
+
     def own_code(self, key: str) -> Path:
         return self.path / f"own_{key}.py"
 
@@ -81,6 +88,13 @@ class RunFolder:
         if record["format_version"] > FORMAT_VERSION:
             raise UserError(f"{file} is from a newer papercore; upgrade to open it")
         return record
+
+    def write_config(self, config: RunConfig) -> None:
+        """A folder that was found under an older id keeps the config that gave it."""
+        if self.path.name.startswith(config.id) or not (self.path / "config.json").exists():
+            write_json(
+                self.path / "config.json", relative(config.record, roots_of(self.path.parents[1]))
+            )
 
     def facts(self) -> dict[str, Any]:
         """What a measurement found besides its metrics."""
@@ -109,7 +123,7 @@ class RunFolder:
         """A finished run also records what it wrote, so that damage is seen later."""
         outcome: dict[str, Any] = {"status": status, "reason": reason}
         if status in FINISHED:
-            names = [*RESULTS, *sorted(file.name for file in self.path.glob("own_*.py"))]
+            names = [*RESULTS, INPUTS, *sorted(file.name for file in self.path.glob("own_*.py"))]
             found = {name: self.read(name) for name in names}
             outcome["checksums"] = {k: checksum(v) for k, v in found.items() if v is not None}
         write_json(self.path / "outcome.json", outcome)
@@ -145,7 +159,7 @@ class RunFolder:
         return content
 
     def check(self, checksums: Mapping[str, str]) -> None:
-        for name in RESULTS:
+        for name in (*RESULTS, INPUTS):
             if name in checksums and checksums[name] != checksum(self.read(name) or b""):
                 raise DamagedRunError(self, f"{name} is not as the run left it")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from papercore.data.folders import outputs_folder
-from papercore.store import integrity
+from papercore.store import integrity, versions
 from papercore.store.config import RunConfig
 from papercore.store.folder import DamagedRunError, RunFolder
 
@@ -19,7 +19,7 @@ class Store:
         self.cache = self.outputs / "cache"  # derived from data, and safe to delete
 
     def folder(self, config: RunConfig) -> RunFolder:
-        return RunFolder(self.path / config.id)
+        return versions.current(self.path, config)
 
     def folders(self) -> list[RunFolder]:
         return folders_in(self.path)

@@ -1,5 +1,6 @@
 """PyTorch's default generator on a device."""
 
+import random
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,14 @@ def seed_draws(device: torch.device, *path: int) -> None:
     """Make torch's next random draws follow from `path`, such as a seed and a step."""
     seed = int(np.random.SeedSequence(path).generate_state(1, np.uint64)[0])
     generator(device).manual_seed(seed)
+
+
+def seed_all(device: torch.device, *path: int) -> None:
+    """Likewise for a user's code, which may draw from NumPy and Python too."""
+    for each in {torch.device("cpu"), device}:
+        seed_draws(each, *path)
+    np.random.seed(path)
+    random.seed(str(path))
 
 
 def generator(device: torch.device) -> Any:

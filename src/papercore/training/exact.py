@@ -1,8 +1,9 @@
-"""`--exact`: step by step, in plain float32. Planning asks too, so this imports no torch."""
+"""What the environment tells every process. Planning asks too, so this imports no torch."""
 
 import os
 
-EXACT = "PAPERCORE_EXACT"  # the environment reaches workers and notebooks
+EXACT = "PAPERCORE_EXACT"  # `--exact`: step by step, in plain float32
+SAME_SETS = {"PYTHONHASHSEED": "0"}  # so that a set of strings has one order in all of them
 
 
 def is_exact() -> bool:

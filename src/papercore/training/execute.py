@@ -12,15 +12,17 @@ from pathlib import Path
 
 import torch
 
-from papercore.data.files import PARTIAL, atomic, write_json
+from papercore.data.files import PARTIAL
 from papercore.errors import UserError
-from papercore.store import provenance
+from papercore.store import provenance, records
 from papercore.store.config import RunConfig
 from papercore.store.folder import DISK_FULL, NO_MEMORY, RunFolder
 from papercore.store.lease import Lease, LeaseLostError
 from papercore.training import streams, ways
+from papercore.training.draws import seed_all
 from papercore.training.own_run import OwnRun
 from papercore.training.run import (
+    AgainError,
     DivergedError,
     GoalReachedError,
     OutgrownError,
@@ -39,7 +41,8 @@ def execute(
 ) -> list[tuple[str, str]]:
     """Returns each run's status and a reason. Several runs must have one `stack_key`.
 
-    A status is done, diverged, failed, paused, outgrown, or running (elsewhere). An error in the
+    A status is done, diverged, failed, paused, again (it asks for another attempt), or running
+    (elsewhere). An error in the
     shared work of several runs fails none of them: they get the status `split`.
     """
     holds = [contextlib.ExitStack() for _ in configs]
@@ -55,7 +58,7 @@ def execute(
         if isinstance(error, LeaseLostError):
             results[index] = "running", ""
         elif error and not isinstance(error, StoppedError):
-            status = "outgrown" if isinstance(error, OutgrownError) else "failed"
+            status = "again" if isinstance(error, AgainError) else "failed"
             results[index] = status, in_a_line(error)
 
     for index, (config, folder) in enumerate(zip(configs, folders, strict=True)):
@@ -93,7 +96,12 @@ def _train(configs: Sequence[RunConfig], stack: Stack) -> None:
     with output_to(stack.runs[0].folder.log), contextlib.ExitStack() as within:
         within.enter_context(ways.reported_to(stack))
         for config, run in zip(configs, stack.runs, strict=True):
-            within.enter_context(_own_code(config, run.folder))
+            config.require_unchanged()
+            if config.code_used:
+                seed_all(stack.device, 0)
+                within.enter_context(records.recording(config, run.folder))
+                for parent in config.parents():
+                    records.add(run.folder, run.store.folder(parent).inputs())
         stack.describe(stack=len(configs))
         call_runner(configs, stack)
 
@@ -122,7 +130,7 @@ def attempt(
             return
         for leftover in [folder.path / "outcome.json", *folder.path.rglob(f"*{PARTIAL}")]:
             leftover.unlink(missing_ok=True)
-        write_json(folder.path / "config.json", config.record)
+        folder.write_config(config)
         kind = OwnRun if config.is_own_study else Run
         run = kind(config, folder, torch.device(device), lease, stop, on_progress)
         status, reason = "done", ""
@@ -135,9 +143,9 @@ def attempt(
             status, reason = "diverged", str(error)
         except GoalReachedError as error:
             reason = str(error)
-        except OutgrownError as error:
+        except AgainError as error:
             run.say(str(error))
-            run.describe(outgrown=True)
+            run.describe(**{"outgrown": True} if isinstance(error, OutgrownError) else {})
             raise
         except (LeaseLostError, StoppedError):
             raise
@@ -151,24 +159,6 @@ def attempt(
         folder.set_outcome(status, reason)
 
 
-@contextlib.contextmanager
-def _own_code(config: RunConfig, folder: RunFolder) -> Iterator[None]:
-    """Keep a copy of a user's code with the run, and report its errors at its own lines."""
-    with contextlib.ExitStack() as stack:
-        for each in (config, *config.parents()):
-            for key, code in each.own_code.items():
-                if code.identity() != each.record["code_id"][key]:
-                    raise UserError(f"{code.file} was edited while this run waited; start again")
-                copies = {folder.own_code(key).name: code.source()} | code.helpers()
-                for path, content in copies.items():
-                    with atomic(folder.path / path) as copy:
-                        copy.write(content)
-                if each is config:
-                    print(code.module().__printed__, end="")
-                stack.enter_context(code.blamed())
-        yield
-
-
 def in_a_line(error: Exception) -> str:
     cause: BaseException | None = error
     while cause:  # torch raises an error of its own after a write fails
@@ -178,7 +168,11 @@ def in_a_line(error: Exception) -> str:
     if ways.is_out_of_memory(error):
         return NO_MEMORY
     first_line = str(error).partition("\n")[0]
-    return first_line if isinstance(error, UserError) else f"{type(error).__name__}: {first_line}"
+    return (
+        first_line
+        if isinstance(error, UserError | AgainError)
+        else f"{type(error).__name__}: {first_line}"
+    )
 
 
 @contextlib.contextmanager

@@ -1,16 +1,15 @@
 """The `Run` that a user's own study is handed."""
 
-import random
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import torch
-
 from papercore.errors import UserError
-from papercore.training.draws import seed_draws
-from papercore.training.run import Run
+from papercore.training.draws import seed_all
+from papercore.training.run import AgainError, Run
+from papercore.training.unsaved import Carried
+
+CARRIED = "what the loop carries"  # a part's name, which no keyword can have
 
 
 class OwnRun(Run):
@@ -20,24 +19,34 @@ class OwnRun(Run):
     _can_resume = False
 
     def seed(self, *path: int) -> None:
-        path = (getattr(self.config, "seed", 0), *path)
-        for device in {torch.device("cpu"), self.device}:
-            seed_draws(device, *path)
-        np.random.seed(path)
-        random.seed(str(path))
+        seed_all(self.device, getattr(self.config, "seed", 0), *path)
 
     def steps(self, total: int, **parts: Any) -> Iterator[int]:
         if self.parts is not None:
             problem = "`run.steps` is called twice; use one loop, and switch phases by its step"
             raise self.config.own_code["study"].fault(sys._getframe(1).f_lineno, problem)
-        self.parts = parts
-        for step in super().steps(total, **parts):
+        self.parts, self._total, self._steps = parts, total, self._seeded_steps(total, parts)
+        return self._steps
+
+    def _seeded_steps(self, total: int, parts: dict[str, Any]) -> Iterator[int]:
+        for step in super().steps(total, **parts, **{CARRIED: Carried(parts, self._steps)}):
             self.seed(1, step)
             yield step
         self.seed(2)
 
+    def resume(self, state: dict[str, Any], parts: dict[str, Any]) -> None:
+        super().resume(state, parts)
+        if state["step"] and (missed := parts[CARRIED].missed):
+            for name in ("state", "state-previous"):
+                self.folder.checkpoint(name).unlink(missing_ok=True)
+            raise AgainError(
+                f"it starts again, since resuming would not bring back {', '.join(missed[:3])}. "
+                "Give `run.steps` all that changes from step to step, or make it anew in each step"
+            )
+
     def save(self, step: int, parts: dict[str, Any]) -> None:
         """The first state is read back, so that a long run does not find out when it resumes."""
+        parts[CARRIED].has_ended = step == self._total
         super().save(step, parts)
         try:
             self._can_resume = self._can_resume or bool(self.folder.load("state"))

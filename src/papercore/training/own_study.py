@@ -20,6 +20,7 @@ from papercore.training.own_run import OwnRun
 
 def train(config: RunConfig, run: OwnRun) -> None:
     """Call the user's `train`. The part called `model` is kept as the checkpoint `last`."""
+    config = run.config = config.anew()  # of the class as it was executed for this run
     run.seed(0)
     if hasattr(config, "train"):
         config.train(run)

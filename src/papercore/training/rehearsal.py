@@ -18,10 +18,11 @@ STEPS = 6
 
 def rehearse(
     config: Any, model: nn.Module, build: Callable[[nn.Module, int], Updater], steps: int
-) -> None:
+) -> bool:
     """Refuse an optimiser that fails, or that would give other numbers after resuming.
 
-    `steps` is about the run's own number of updates, which a schedule may divide by.
+    `steps` is about the run's own number of updates, which a schedule may divide by. Returns
+    whether it sets its own rates.
     """
     code, steps = config.own_code.get("optimizer"), max(steps, STEPS)
     unbroken, resumed = copy.deepcopy(model), copy.deepcopy(model)
@@ -45,6 +46,7 @@ def rehearse(
             "it would not resume with the same numbers; keep its state on the object, as tensors "
             "and plain values, and not in a global, a class attribute or an iterator",
         )
+    return optimizer.sets_its_rates
 
 
 def _resumes(model: nn.Module, optimizer: Updater, again: nn.Module, fresh: Updater) -> bool:
@@ -73,7 +75,7 @@ def _globals_of(code: OwnCode | None) -> str:
 def _update(optimizer: Updater, steps: range) -> None:
     optimizer.loss = _made_up_loss
     for step in steps:
-        optimizer.begin(step)
+        optimizer.begin(step, 1.0 if optimizer.sets_its_rates else None)
         optimizer()
 
 

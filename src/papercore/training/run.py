@@ -12,10 +12,11 @@ import torch
 
 from papercore.data.files import atomic, finite, write_json
 from papercore.errors import RunEndedError, UserError
-from papercore.store import provenance
+from papercore.store import provenance, records, versions
 from papercore.store.config import RunConfig
 from papercore.store.folder import RunFolder
 from papercore.store.lease import Lease, LeaseLostError
+from papercore.store.metric_names import is_a_loss
 from papercore.store.store import Store
 from papercore.training import streams
 
@@ -32,7 +33,11 @@ class GoalReachedError(RunEndedError):
     """The run has what it was for before its last step. It ends there, and is done."""
 
 
-class OutgrownError(RunEndedError):
+class AgainError(RunEndedError):
+    """This attempt cannot go on, but another can. The user is told why."""
+
+
+class OutgrownError(AgainError):
     """A fast way gave numbers that are not finite, perhaps through its own fault. The run goes
     back to its last state, and the next way carries on."""
 
@@ -115,7 +120,7 @@ class Run:
         """Add a line to the metrics and the log. A loss that is not finite ends the run."""
         given = {name: value for name, value in metrics.items() if value is not None}
         metrics = {k: v.item() if hasattr(v, "item") else v for k, v in given.items()}
-        lost = [k for k, v in metrics.items() if k.endswith("loss") and not math.isfinite(v)]
+        lost = [k for k, v in metrics.items() if is_a_loss(k) and not math.isfinite(v)]
         self.record(**metrics, **({} if lost else self.probe(metrics)))
         self.say(self._lines[-1].rstrip())
         if lost:
@@ -191,7 +196,7 @@ class Run:
     def resume(self, state: dict[str, Any], parts: dict[str, Any]) -> None:
         for name, saved in state["parts"].items():
             part = parts[name]
-            (part.update if isinstance(part, dict) else part.load_state_dict)(saved)
+            _refilled(part, saved) if isinstance(part, dict) else part.load_state_dict(saved)
         self._lines = [state["metrics"]]
         if state.get("facts"):
             self.note(**state["facts"] | self._facts)
@@ -202,7 +207,7 @@ class Run:
     def _end_of_a_shorter_run(self, suits: Callable[[Any], bool]) -> Any:
         """Its last state. The weights that it kept on the way become this run's too."""
         for epochs in self.config.continues_from()[:MAX_SHORTER][::-1]:
-            other = RunFolder(self.store.path / self.config.id_with(epochs=epochs))
+            other = versions.current(self.store.path, self.config, epochs=epochs)
             if other.outcome().get("status") == "done":
                 with contextlib.suppress(UserError):  # it was pulled or exported without weights
                     if not suits(state := other.load("state")):
@@ -211,6 +216,8 @@ class Run:
                         self.keep(file.stem, other.load(file.stem))
                     self.say(f"carrying on from {other.path.name}")
                     provenance.record_inheritance(self.folder.path, other.path)
+                    if inputs := other.inputs():
+                        records.add(self.folder, inputs)
                     return state
         return None
 
@@ -223,6 +230,24 @@ class Run:
                     self.say(f"{name}.pt is damaged; going back to before it")
                     self.folder.checkpoint(name).unlink()
         return None
+
+
+def _refilled(now: Any, saved: Any) -> Any:
+    """In place where possible, since an optimiser or a variable may hold the same tensor."""
+    if isinstance(now, dict) and isinstance(saved, dict):
+        now.update({key: _refilled(now.get(key), value) for key, value in saved.items()})
+    elif isinstance(now, list | tuple) and type(now) is type(saved):
+        items = list(map(_refilled, [*now, *[None] * len(saved)], saved))
+        if isinstance(now, tuple):
+            return tuple(items)
+        now[:] = items
+    elif isinstance(now, torch.Tensor) and isinstance(saved, torch.Tensor):
+        if (now.shape, now.dtype) != (saved.shape, saved.dtype) or 0 in now.stride():
+            return saved.to(now.device)
+        now.detach().copy_(saved)
+    else:
+        return saved
+    return now
 
 
 class Stack:

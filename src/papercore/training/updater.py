@@ -1,22 +1,25 @@
 """A config's optimiser and schedule, built and stepped the same way in every study."""
 
+import contextlib
 import copy
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
 
 from papercore.data.own_code import OwnCode
+from papercore.data.reach import reach
 from papercore.errors import UserError
 from papercore.training import snapshots
-from papercore.training.draws import seed_draws
+from papercore.training.draws import seed_all, seed_draws
 from papercore.training.muon import MuonWithAdamW
 from papercore.training.stepper import Stepper
 
-OPTIMIZER_DRAWS = 2**31 + 1  # keeps them apart from those of any epoch
+OPTIMIZER_DRAWS, OWN_DRAWS = 2**31 + 1, 2**31 + 2  # keep them apart from those of any epoch
+SLIGHT_DECAY = 0.99999  # the usual `lr_decay` beside Adam, which yields to an optimiser's own rates
 Kinds = Mapping[str, Callable[..., torch.optim.Optimizer]]
 FROM_TORCH: Kinds = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
@@ -44,29 +47,66 @@ class Updater(Stepper):
         self._settings, self._kinds = settings | (config.optimizer_args or {}), kinds
         self._warmup: int = config.ramp_steps
         self._scheduled = bool(config.schedule or self._warmup)
-        self._done, self._training = 0, False
+        self._done, self._training, self._factor = 0, False, 1.0
         self._whole = bool(self._code) or config.optimizer == "muon"
         foresees = config.schedule not in (None, "constant") or _is_factory(self._code)
         self._length = steps if foresees else None  # if set, a shorter run takes other steps
         graph = graph and not self._code and config.suits_graphs()
         super().__init__(model, loss, self._build(model), graph=graph, **options)
         self._rates = [settings["lr"] if rate is None else rate for rate in self._rates]
+        self.sets_its_rates = bool(self._code) and self._would_set_its_rates()
 
     def begin(self, step: int, factor: float | None = None) -> None:
         """Before update number `step`, from 0. `factor` is the study's own on the rate."""
         self._done = step
         self._switch(training=True)
-        if self._scheduled or factor is not None:  # otherwise an optimiser may set its own rates
-            self.scale_rates(self.factor(step, 1.0 if factor is None else factor))
+        if self._config.own_code:  # which may draw random numbers
+            seed_all(self.device, self._config.seed, OWN_DRAWS, step)
+        if self._scheduled or factor is not None:
+            self._factor = self.factor(step, 1.0 if factor is None else factor)
+            if not self.sets_its_rates:
+                self.scale_rates(self._factor)
+            elif self._scheduled or getattr(self._config, "lr_decay", 1) < SLIGHT_DECAY:
+                raise self._two_schedules()
 
     def factor(self, step: int, of_study: float = 1.0) -> float:
         """On the rate: the study's factor, times the warm-up's, times the schedule's."""
         return of_study * min(1, (step + 1) / (self._warmup or 1)) * self._schedule(step)
 
     def _step(self, *closure: Any) -> None:
-        if self._code:  # it may draw random numbers
-            seed_draws(self.device, self._config.seed, OPTIMIZER_DRAWS, self._done)
+        if not self._code:
+            super()._step(*closure)
+            return
+        seed_draws(self.device, self._config.seed, OPTIMIZER_DRAWS, self._done)
+        before = _rates_of(self.optimizer)
         super()._step(*closure)
+        if not self.sets_its_rates and _rates_of(self.optimizer) != before:  # only now, by a count
+            if not math.isclose(self._factor, 1, rel_tol=0.01):
+                raise self._two_schedules()
+            self.sets_its_rates = True
+
+    def _would_set_its_rates(self) -> bool:
+        """Whether it holds a scheduler, or changes a rate in its first steps."""
+        model, trial = self._twins()
+        held = (value for _, value in reach("", vars(trial)))
+        if any(isinstance(value, torch.optim.lr_scheduler.LRScheduler) for value in held):
+            return True
+        before, closure = _rates_of(trial), cast(Any, lambda: torch.ones(()))
+        with contextlib.suppress(Exception):  # `rehearse` reports one that fails
+            getattr(trial, "train", lambda: None)()
+            for _ in range(2):
+                for weight in model.parameters():
+                    weight.grad = torch.ones_like(weight)
+                trial.step(*[closure] if self.needs_closure else [])
+        return _rates_of(trial) != before
+
+    def _two_schedules(self) -> UserError:
+        assert self._code
+        return self._code.fault(
+            self._code.first_line(),
+            "it sets its own rates, and so does the run. Remove `schedule`, `warmup_steps` and "
+            "`lr_decay`, or take the rates out of it and write them as a `schedule`",
+        )
 
     def eval(self) -> None:
         """An optimiser that averages its weights puts the average in place."""
@@ -76,7 +116,8 @@ class Updater(Stepper):
         if not self._whole:
             return self.optimizer.state_dict() | ({"length": self._length} if self._length else {})
         whole = snapshots.take(self.optimizer, self.model)
-        return {"whole": whole, "training": self._training, "length": self._length}
+        flags = {"training": self._training, "sets_its_rates": self.sets_its_rates}
+        return {"whole": whole, "length": self._length, **flags}
 
     def can_load(self, saved: dict[str, Any]) -> bool:
         if saved.get("length") != self._length:
@@ -100,6 +141,7 @@ class Updater(Stepper):
         if "whole" in saved:
             snapshots.restore(self.optimizer, saved["whole"], self.model, self._classes())
             self._training = saved["training"]
+            self.sets_its_rates |= saved.get("sets_its_rates", False)
         else:
             self.optimizer.load_state_dict(saved)
 
@@ -139,6 +181,10 @@ class Updater(Stepper):
         if training != self._training:
             self._training = training
             getattr(self.optimizer, "train" if training else "eval", lambda: None)()
+
+
+def _rates_of(optimizer: torch.optim.Optimizer) -> list[float]:
+    return [float(group.get("lr") or 0) for group in optimizer.param_groups]
 
 
 def _is_factory(code: OwnCode | None) -> bool:

@@ -13,6 +13,7 @@ from papercore.attention.fast.masks import Mask
 from papercore.attention.fast.model import Encoder
 from papercore.attention.fast.own_mask import OwnMask
 from papercore.training import probes
+from papercore.training.own_modules import require_sound
 from papercore.training.rehearsal import rehearse
 from papercore.training.run import seeded
 
@@ -42,7 +43,7 @@ def restore(config: AttentionConfig, weights: dict[str, Any]) -> Any:
     return model
 
 
-def check(config: AttentionConfig) -> None:
+def check(config: AttentionConfig) -> bool:
     """The user's code on the real model, and a few random sequences."""
     if isinstance(mask := _mask(config), OwnMask):
         mask.check(math.ceil(config.length / mask.size) * mask.size)
@@ -50,11 +51,11 @@ def check(config: AttentionConfig) -> None:
     draws = torch.Generator().manual_seed(0)
     symbols = torch.randint(count_ids(config)[0], (3, config.length), generator=draws)
     tokens, labels = model.pad(symbols), torch.zeros(3, dtype=torch.long)
-    if config.attention:
-        probe_batch(config, tokens, labels).loss(model)
+    if code := config.own_code.get("attention"):
+        require_sound(code, model, probe_batch(config, tokens, labels).loss)
     steps = config.epochs * math.ceil(config.examples / config.batch_size)
-    rehearse(config, model, functools.partial(build_optimizer, config), steps)
     probes.measure(config, model, lambda: probe_batch(config, tokens, labels))
+    return rehearse(config, model, functools.partial(build_optimizer, config), steps)
 
 
 def either_model(config: AttentionConfig, counts: tuple[int, int] | None = None) -> Any:

@@ -1,0 +1,92 @@
+"""Stored runs whose user's code or data has changed since. Nothing is executed to find them."""
+
+import contextlib
+import re
+import shutil
+from pathlib import Path
+
+from papercore.data import cells
+from papercore.data.own_code import OwnCode, own_code_in
+from papercore.data.paths import found_again, roots_of
+from papercore.errors import UserError, counted
+from papercore.store import records
+from papercore.store.folder import RunFolder
+from papercore.store.lease import Lease, LeaseLostError
+from papercore.store.store import Store
+
+_OF_A_USER = re.compile(
+    rb'(?i)\.(py:\w+|(csv|tsv|txt|md)(\.gz)?)"|"data_folder": "|"corpus": "(?!iwslt14"|generated")'
+)
+
+
+def reason(folder: RunFolder) -> str:
+    """Why the run is outdated, if it is. What is not on this machine counts as unchanged."""
+    if not _OF_A_USER.search(folder.read("config.json") or b""):  # quick, for thousands of runs
+        return ""
+    with contextlib.suppress(UserError):
+        record = found_again(folder.record(), roots_of(folder.path.parents[1]))
+        code = own_code_in(record.get("parent", record))
+        code = {key: each for key, each in code.items() if each.file.is_file()}
+        for key, identity in records.entries(folder).items():
+            if key in code and (changed := _edited(code[key], identity)):
+                return f"{changed} has changed"
+        if file := records.changed_input(folder, code):
+            return f"{file} has changed"
+        if "study" not in code and "imported" not in record and _has_other_data(folder):
+            return "its data has changed"
+    return ""
+
+
+def _edited(code: OwnCode, identity: str) -> str:
+    if not cells.is_from_a_cell(code.file):
+        return "" if code.identity() == identity else str(code.file)
+    latest = [
+        OwnCode(file, code.name).identity() for file in cells.successors(code.file, code.name)
+    ]
+    return f"the cell with `{code.name}`" if latest and identity not in latest else ""
+
+
+def _has_other_data(folder: RunFolder) -> bool:
+    """Only a user's files count. Python's help texts, say, differ from machine to machine."""
+    from papercore.registry import stored_config
+
+    config = stored_config(folder)
+    trained, stored = config.lineage()[-1], folder.record()
+    if trained.is_own_study or not trained.has_own_data:
+        return False
+    if trained is config:
+        return bool(config.data_id() != stored["data_id"])
+    parent = RunFolder(folder.path.with_name(stored["data_id"]))
+    return (
+        _has_other_data(parent)
+        if parent.path.is_dir()
+        else not trained.own_code and trained.id != stored["data_id"]
+    )
+
+
+def clean(store: Store, remove: bool) -> str:
+    """What to tell the user. A run that is being trained stays."""
+    found = {folder: why for folder in store.folders() if (why := reason(folder))}
+    if not found:
+        return f"No run in {store.path} is outdated."
+    lines, size, count = [], 0, 0
+    for folder, why in found.items():
+        with contextlib.suppress(LeaseLostError):
+            bytes_in = sum(file.stat().st_size for file in folder.path.rglob("*") if file.is_file())
+            if remove:
+                _remove(folder.path)
+            lines.append(f"{folder.path}  {why}")
+            size, count = size + bytes_in, count + 1
+    total = f"{counted(count, 'outdated run')}, {size / 1e6:,.1f} MB"
+    return "\n".join(
+        [*lines, f"Removed {total}." if remove else f"{total}. To remove them, add --yes."]
+    )
+
+
+def _remove(path: Path) -> None:
+    """It leaves the store in one piece, so an interruption leaves no half of a run."""
+    with Lease(path):
+        shutil.rmtree(bin := path.parents[1] / "cache" / "removed", ignore_errors=True)
+        bin.parent.mkdir(exist_ok=True)
+        shutil.move(path, bin)
+    shutil.rmtree(bin)
