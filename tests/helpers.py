@@ -160,9 +160,9 @@ def accessibility_faults(page):
     return [(fault["id"], len(fault["nodes"]), fault["nodes"][0]["html"][:200]) for fault in faults]
 
 
-def released_results(folder, part="outputs/laptop"):
-    """The first release's outputs/laptop, or another part of it, from the git history."""
-    command = ["git", "archive", "811ecac", part]
+def released_results(folder, part="outputs/laptop", commit="811ecac"):
+    """A release's outputs/laptop, or another part of it, from the git history."""
+    command = ["git", "archive", commit, part]
     archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("needs a clone with its history")

@@ -169,7 +169,7 @@ class Once(torch.autograd.Function):
         ({"loss": lambda m: m(torch.randn(4, 6)).sum()}, "is random"),
         ({"loss": lambda m: loss(m) / 0}, "not finite"),
         ({"loss": lambda m: loss(m).item()}, "without `.item"),
-        ({"loss": lambda m: Once.apply(m(X)).mean()}, "no second derivative .`Once`"),
+        ({"loss": lambda m: Once.apply(m(X)).mean()}, "no second derivative .*`Once`"),
         ({"loss": lambda m: torch.cdist(m(X), X, p=3).mean()}, "no second derivative"),
         ({"k": 85}, "only 84 parameters"),
         ({"k": 0}, "`k`"),

@@ -127,7 +127,7 @@ def test_a_data_file_reads_alike_however_it_is_saved(store, tmp_path):
     saved.write_text(f"My data\r\n\r\nLabel;SEQUENCE;notes\r\n{body}", "utf-8-sig", newline="")
     one, other = (AttentionConfig(task=str(f), d_model=8, epochs=1) for f in (clean, saved))
     assert one.id == other.id
-    assert (one.n_train, one.n_valid, one.seq_len) == (16, 4, 3)
+    assert (one.n_train, one.n_valid, one.seq_len) == (13, 7, 3)  # the copies stay together
     found = own_data.read(str(clean))
     spelt = [(" ".join(found.symbols[i] for i in row)) for row in found.rows]
     assert sorted(zip(spelt, (found.classes[i] for i in found.labels), strict=True)) == sorted(ROWS)

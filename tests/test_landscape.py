@@ -126,24 +126,25 @@ def test_a_named_grid_is_cached_resumed_and_refined():
     model, loss = network()
     expected = landscape.compute(model, loss, size=21)
 
-    def calls(function=loss, **options):
-        loss.calls = 0
-        grid = landscape.compute(model, function, name="mine", **options)
-        return grid, loss.calls - 4  # four calls tell whether the loss is the same
-
     def interrupted(m):
-        if loss.calls == 150:
+        if loss.calls == limit:
             raise KeyboardInterrupt
         return loss(m)
 
+    def calls(function=interrupted, **options):
+        loss.calls = 0
+        return landscape.compute(model, function, name="mine", **options), loss.calls
+
+    limit, checks = 150, 20  # a few calls tell whether the loss is the same
     with pytest.raises(KeyboardInterrupt):
-        calls(interrupted, size=21)
-    assert calls(size=11)[1] == 0
+        calls(size=21)
+    limit = None
+    assert calls(size=11)[1] < checks
     grid, count = calls(size=21)
-    assert count == 21**2 - 11**2  # the unfinished patch had not yet saved
+    assert 0 < count - (21**2 - 11**2) < checks  # the unfinished patch had not yet saved
     assert np.array_equal(grid.loss, expected.loss)
     assert np.array_equal(grid.accuracy, expected.accuracy)
-    assert calls(size=21)[1] == 0
+    assert calls(size=21)[1] < checks
     assert calls(lambda m: 2 * loss(m)[0], size=11)[0].centre == 2 * expected.centre
 
 

@@ -98,7 +98,7 @@ def test_a_skipped_cell_is_named_and_an_interrupt_is_calm(open_, store):
     parameters, plan, _, train, draw, _ = notebook.cells
     notebook.edit('profile = "smoke"', "lr = 0.05")
     assert notebook.run([parameters, draw]).startswith(
-        "Error: `lr` has changed since the plan cell"
+        "UserError: `lr` has changed since the plan cell"
     )
     assert "run the cell with `session.train` first" in notebook.run([plan, draw])
 

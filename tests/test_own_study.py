@@ -57,7 +57,7 @@ def test_opening_a_run_of_a_study_executes_nothing(store, study, tmp_path):
     folder = trained(store, make_config(GPT))
     for file in (study, folder.own_code("study")):
         file.write_text("open('executed', 'w')")
-    assert len(load_runs(store.outputs, width=8)) == 2
+    assert len(load_runs(store.outputs, width=8, outdated=True)) == 2
     for opening in (lambda: load_model(folder.path), lambda: read_configs([folder.path])):
         with pytest.raises(UserError, match="trust"):
             opening()

@@ -85,7 +85,14 @@ def test_other_bpe_pieces_are_other_data(tmp_path, monkeypatch):
         monkeypatch.setitem(corpus.STANDARD_COUNTS, split, len(pairs))
         monkeypatch.setitem(corpus.STANDARD_DIGESTS, split, corpus._digest(pairs, False))
         monkeypatch.setitem(corpus.STANDARD_BPE_DIGESTS, split, corpus._digest(pairs, True))
+    assert TranslationConfig().data_id().startswith("sha256:")  # it is not the published archive
+    corpus.note_as_standard(read_split("iwslt14", "train"))
     assert TranslationConfig().data_id() == "iwslt14-standard"
+    training = file.with_name("train.en")
+    text = training.read_text()
+    training.write_text("other words\n" * text.count("\n"))
+    assert TranslationConfig().data_id().startswith("sha256:")
+    training.write_text(text)
     file.write_text(file.read_text().replace("@@ ", ""))
     assert TranslationConfig().data_id().startswith("sha256:")
     assert TranslationConfig(tokenizer="bpe").data_id() == "iwslt14-standard"
@@ -167,7 +174,7 @@ def test_own_text_reads_alike_in_every_form(tmp_path):
     [
         ({"a_de": "x\ny\n", "a_en": "x\n"}, "a.de has 2 lines and .*a.en has 1"),
         ({"a_tsv": "x\ty\nx,y\n"}, "a.tsv, line 2: expected a sentence, one tab"),
-        ({"a_tsv": "x\ty\n" * 30}, "1 distinct pairs"),
+        ({"a_tsv": "x\ty\n" * 30}, "1 distinct sources"),
         ({"a_tsv": "ä\ty\n".encode("latin-1")}, "save it as UTF-8"),
         ({}, "give --source"),
     ],

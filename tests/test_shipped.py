@@ -6,6 +6,7 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 
 import nbformat
 import pytest
@@ -14,6 +15,7 @@ from helpers import ROOT, assert_same_numbers, papercore, require
 from papercore.analysis.claims import remarks
 from papercore.pipeline.planning import plan_notebooks
 from papercore.report.results import Results
+from papercore.store.export import StoreWithExport
 
 SHIPPED, README = ROOT / "outputs/laptop", ROOT / "README.md"
 TABLE = re.compile(r"(?<=<!-- claims -->\n).*?(?=<!-- end -->)", re.DOTALL)
@@ -43,7 +45,9 @@ def test_every_claim_has_one_headline_with_five_seeds():
 
 
 def test_the_export_holds_the_profiles_runs_and_no_others():
-    needed = {run.id for plan in plan_notebooks([], "laptop") for run in plan.configs}
+    export = StoreWithExport(SHIPPED.parent, [SHIPPED / "runs"], exports_alone=True)
+    plans = (replace(plan, reads_export=True) for plan in plan_notebooks([], "laptop"))
+    needed = {export.folder(run).path.name for plan in plans for run in plan.configs}
     assert {folder.name for folder in (SHIPPED / "runs").iterdir()} == needed
 
 
@@ -74,7 +78,7 @@ def test_each_shipped_notebook_is_todays_and_ran_cleanly(source):
     cells = nbformat.read(SHIPPED / "notebooks" / source.name, 4).cells
     own = [cell.source for cell in cells if "injected-parameters" not in cell.metadata.tags]
     assert own == [cell.source for cell in nbformat.read(source, 4).cells], (
-        f"redraw it: papercore run {source.stem} --profile laptop --no-train"
+        f"redraw it: papercore run {source.stem} --profile laptop --no-train --ship"
     )
     outputs = [output for cell in cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)

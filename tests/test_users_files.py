@@ -72,7 +72,7 @@ def test_equal_labels_are_one_class_and_are_counted(tmp_path):
     found = own_data.read(labelled(tmp_path, "1.0", "+1,00", "0.0", "01", "1,000"))
     assert (
         found.describe_classes()
-        == "25 rows in 4 classes: '1' (12), '0' (11), '1,000' (1), '01' (1)"
+        == "25 rows in 4 classes: '1' (12), '0' (11), '01' (1), '1,000' (1)"
     )
 
 

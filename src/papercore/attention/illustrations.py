@@ -5,11 +5,15 @@ from papercore.attention.config import AttentionConfig
 from papercore.attention.data import load_examples
 from papercore.attention.tasks import TASKS
 from papercore.data import corpora, pieces
+from papercore.data.folders import locate_own
 
 
 def show_example(task: str, seq_len: int = 20) -> None:
     """Print one generated example of a task, with its label."""
     if own_data.is_own_table(task):
+        if not locate_own(task).exists():  # its runs can still be drawn
+            print(f"{own_data.name_of(task)} is not here, so there is no example to show.")
+            return
         found = own_data.read(task)
         words = " ".join(found.symbols[token] for token in found.rows[0][:100])
         print(f"{own_data.name_of(task)}:  {words}  →  {found.classes[found.labels[0]]}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from papercore.data.inputs import Watch
-from papercore.data.local_imports import allow_imports, fresh_imports
+from papercore.data.local_imports import EXECUTED, allow_imports, fresh_imports
 from papercore.data.reach import summary
 
 
@@ -41,12 +41,12 @@ def forget() -> None:
 
 def execute(file: Path, source: bytes, folder: Path, seed: int = 0) -> Executed:
     module = types.ModuleType(
-        f"own_{hashlib.sha256(repr([file, source]).encode()).hexdigest()[:12]}"
+        f"{EXECUTED}{hashlib.sha256(repr([file, source]).encode()).hexdigest()[:12]}"
     )
     module.__file__, libraries = str(file), len(_generators())
     allow_imports(str(file), folder)
     with (
-        fresh_imports(),
+        fresh_imports(folder),
         Watch([file]).watching() as watch,
         contextlib.redirect_stdout(io.StringIO()) as printed,
         _seeded(seed) as drew,

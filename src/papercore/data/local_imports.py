@@ -9,6 +9,7 @@ from pathlib import Path
 
 from papercore.data.inputs import is_installed
 
+EXECUTED = "_own_"  # how the name of a user's file starts, which is executed and not imported
 _folders: dict[str, Path] = {}  # by the name under which a piece of code was compiled
 _is_fresh = False
 
@@ -22,13 +23,17 @@ def users_modules() -> dict[str, Path]:
     return {
         name: Path(file)
         for name, file in files
-        if isinstance(file, str) and "/" in file and not (name[:2] == "__" or is_installed(file))
+        if isinstance(file, str)
+        and "/" in file
+        and not (name.startswith(("__", EXECUTED)) or is_installed(file))
     }
 
 
 @contextlib.contextmanager
-def fresh_imports() -> Iterator[None]:
-    """Whatever this process has imported before. A compiled package cannot be imported twice."""
+def fresh_imports(*folders: Path) -> Iterator[None]:
+    """Whatever this process has imported before. A compiled package cannot be imported twice.
+    What `folders` have stays forgotten afterwards, for a function that imports when it is called.
+    """
     global _is_fresh
     files = {} if _is_fresh else users_modules()
     compiled = {name.partition(".")[0] for name, file in files.items() if file.suffix != ".py"}
@@ -40,6 +45,8 @@ def fresh_imports() -> Iterator[None]:
         yield
     finally:
         _is_fresh, replaced = was_fresh, packages & set(sys.modules)
+        places = list(map(str, folders))
+        replaced |= {name for name in packages if PathFinder.find_spec(name, places)}
         sys.modules.update({n: m for n, m in hidden.items() if n.partition(".")[0] not in replaced})
 
 

@@ -97,7 +97,7 @@ class Results:
         """Whether something was made, under these parameters, with fewer of its runs missing."""
         note, entries = self.snapshot(notebook)
         made = note["figures"] | {
-            e["id"]: note["claims"][e["id"]] for e in entries if e["per_seed"]
+            e["id"]: note["claims"][e["id"]] for e in entries if e.get("per_seed")
         }
         fewer = any(missing.get(id, 0) > about.get("missing", 0) for id, about in made.items())
         return fewer and _follows(note, {"parameters": parameters})

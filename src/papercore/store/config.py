@@ -16,6 +16,8 @@ from pydantic_core import to_jsonable_python
 from papercore.data import cells
 from papercore.data.files import hash_files
 from papercore.data.folders import home, locate_own
+from papercore.data.inputs import Watch
+from papercore.data.local_imports import fresh_imports
 from papercore.data.own_code import OwnCode, is_own, own_code_in, short_name
 from papercore.data.paths import in_order, relative
 from papercore.errors import UserError
@@ -144,11 +146,16 @@ class RunConfig(Labels, Costs):
         asked = self.own_code or any(getattr(self, k, None) for k in ("optimizer_args", "probes"))
         if not (asked and self.checker):
             return False
-        read = [code.executed().watch.found for code in self.own_code.values()]
-        if (key := f"{self.id_with(seed=None, lr=None)} {read}") not in _checked:
-            with contextlib.redirect_stdout(io.StringIO()):  # the run will print it to its log
-                _checked[key] = pkgutil.resolve_name(self.checker)(self)
-        return bool(_checked[key])
+        key, code = self.id_with(seed=None, lr=None), self.own_code.values()
+        if key not in _checked or not all(watch.is_current() for watch in _checked[key][1]):
+            with (
+                fresh_imports(*(each.folder for each in code)),
+                Watch(each.file for each in code).watching() as watch,
+                contextlib.redirect_stdout(io.StringIO()),  # the run will print it to its log
+            ):
+                found = pkgutil.resolve_name(self.checker)(self)
+                _checked[key] = found, [watch, *(each.executed().watch for each in code)]
+        return bool(_checked[key][0])
 
     def restore(self, weights: dict[str, Any]) -> "nn.Module":
         """The run's model, with the weights of one of its checkpoints."""
