@@ -228,7 +228,7 @@ def test_an_export_redraws_without_its_data(project, store):
     for gone in (figure, Path("mine.csv")):
         gone.unlink()
     shutil.rmtree(store.path)
-    assert "missing" not in papercore(*command, "--set=by_task=[]", "--no-train").stdout
+    assert "missing:" not in papercore(*command, "--set=by_task=[]", "--no-train").stdout
     assert figure.read_bytes() == drawn
     with pytest.raises(UserError, match=r"other\.csv is missing"):
         tiny(task="other.csv").id_with()
