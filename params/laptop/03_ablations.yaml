@@ -18,11 +18,3 @@ tried:
   sharper: {lr: [0.1, 0.2, 0.3, 0.5], inv_temp: [2, 3, 5, 8]}
   full with adam: {lr: [0.0003, 0.001, 0.003, 0.01]}
   top-5 with adam: {lr: [0.0003, 0.001, 0.003, 0.01]}
-chosen:  # the fastest of `tried` on seed 11
-  full: {lr: 0.5}
-  top-5: {lr: 0.3}
-  random-5: {lr: 1.0}
-  bottom-5: {lr: 0.1}
-  sharper: {lr: 0.2, inv_temp: 8}
-  full with adam: {lr: 0.003}
-  top-5 with adam: {lr: 0.003}

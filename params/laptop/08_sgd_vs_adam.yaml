@@ -42,24 +42,21 @@ headlines:  # Muon's are on text, where there is a gap to close
   - sign-tracks-adam/no-dropout
   - own-muon-small-batch/ptb
   - own-muon-full-batch/ptb
-stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
+stages:
   - problem: mnist
     stage: small
     batch_size: 16
     epochs: 10
-    chosen: {sgd: 0.32, sgd+m: 0.032, adam: 0.01, adam+m: 0.0032, muon: 0.0032}
   - problem: mnist
     stage: sweep
     batch_size: 128
     epochs: 20
     eval_interval: 4
-    chosen: {sgd+m: 0.32, adam+m: 0.01, muon: 0.032}
   - problem: mnist
     stage: full
     batch_size: 256
     epochs: 40
     eval_interval: 8
-    chosen: {sgd: 0.32, sgd+m: 0.32, adam: 0.0032, adam+m: 0.01, sign_descent+m: 0.0032, muon: 0.032}
   - problem: ptb
     stage: small
     batch_size: 4
@@ -70,29 +67,17 @@ stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
       sgd+m: [0.01, 0.018, 0.032, 0.056]
       adam: [0.00032, 0.001, 0.0032, 0.01]
       adam+m: [0.001, 0.0018, 0.0032, 0.0056]
-    chosen: {sgd: 0.32, sgd+m: 0.018, adam: 0.001, adam+m: 0.0018, muon: 0.001}
   - problem: ptb
     stage: sweep
     batch_size: 32
     epochs: 30
     eval_interval: 6
     rates: {adam+m: [0.0032, 0.0056, 0.01, 0.018]}
-    chosen: {sgd+m: 0.56, adam+m: 0.0056, muon: 0.01}
   - problem: ptb
     stage: full
     batch_size: 128
     epochs: 100
     eval_interval: 5
-    chosen:
-      sgd: 1.0
-      sgd+m: 1.0
-      adam: 0.01
-      adam+m: 0.018
-      normalized_gd: 1.0
-      normalized_gd+m: 0.32
-      sign_descent: 0.032
-      sign_descent+m: 0.0032
-      muon: 0.032
   - problem: ptb
     stage: no-dropout
     batch_size: 128
@@ -100,4 +85,3 @@ stages:  # `chosen` has the step sizes with the lowest final loss on seed 11
     eval_interval: 2
     methods: [sgd+m, adam+m, sign_descent+m]
     rates: {adam+m: [0.0056, 0.01, 0.018, 0.032, 0.056]}
-    chosen: {sgd+m: 0.56, adam+m: 0.032, sign_descent+m: 0.0032, muon: 0.032}

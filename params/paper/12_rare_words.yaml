@@ -1,6 +1,6 @@
 # Our own question, so no paper sets its size. The transformer is that of `laptop` in 08, on less text.
 #   papercore run 12 --profile paper
-# With nothing in `chosen`, every seed runs every step size: 4 methods x 3 sizes x 6 seeds of them.
+# 4 methods x 3 sizes: each has a grid on the tuning seed, then 5 seeds at its best.
 base: paper
 profile: paper
 device: cuda

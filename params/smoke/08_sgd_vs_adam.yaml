@@ -30,14 +30,15 @@ by_problem:
       adam+m: [0.01]
       sign_descent+m: [0.001]
 stages:
-  - {problem: digits, stage: small, batch_size: 5, epochs: 2}
-  - {problem: digits, stage: full, batch_size: 20, epochs: 2}
-  - {problem: pydoc, stage: small, batch_size: 2, epochs: 2}
-  - {problem: pydoc, stage: sweep, batch_size: 5, epochs: 2}
-  - {problem: pydoc, stage: full, batch_size: 10, epochs: 2}
+  - {problem: digits, stage: small, batch_size: 5, epochs: 2, chosen: {sgd+m: 0.1}}
+  - {problem: digits, stage: full, batch_size: 20, epochs: 2, chosen: {sgd+m: 0.1}}
+  - {problem: pydoc, stage: small, batch_size: 2, epochs: 2, chosen: {sgd+m: 0.1}}
+  - {problem: pydoc, stage: sweep, batch_size: 5, epochs: 2, chosen: {sgd+m: 0.1}}
+  - {problem: pydoc, stage: full, batch_size: 10, epochs: 2, chosen: {sgd+m: 0.1}}
   - problem: pydoc
     stage: no-dropout
     batch_size: 10
     epochs: 2
     methods: [sgd+m, adam+m, sign_descent+m]
+    chosen: {sgd+m: 0.1}
 sweep_methods: [sgd+m, adam+m]

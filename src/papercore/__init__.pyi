@@ -5,6 +5,7 @@ from .pipeline.session import Session
 from .registry import load_model
 from .store.config import RunConfig
 from .training.run import Run
+from .training.schedules import schedule
 from .training.stepper import Stepper
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "load_model",
     "load_runs",
     "optimizers",
+    "schedule",
 ]

@@ -164,12 +164,12 @@ def load_model(
     """A run's trained model, on the CPU and in evaluation mode.
 
     `checkpoint` is `last`, `best`, or one of `epoch-0`, `epoch-1`, `epoch-2`, `epoch-4`, ...
-    A model with a user's own mask, attention or study executes the copy of that file in the run's
-    folder, so it needs `trust_code`.
+    A model with a user's own mask, attention, model or study executes the copy of that file in the
+    run's folder, so it needs `trust_code`.
     """
     folder = RunFolder(resolve(run_folder))
     record = folder.record()
-    for key in ("mask", "attention", "study"):
+    for key in ("mask", "attention", "model", "study"):
         if is_own(record.get(key)) and not trust_code:
             raise UserError(
                 f"this model needs the code in {folder.own_code(key)}; read that file, and if you "
@@ -186,7 +186,7 @@ def load_model(
         )  # often all that was safe to read
     weights = folder.load(checkpoint)
     try:
-        return config.restore(weights).eval()
+        return config.restore(weights, **folder.facts().get("built_with", {})).eval()
     except (RuntimeError, TypeError, KeyError):
         raise UserError(
             f"{folder.checkpoint(checkpoint)} does not hold weights for the model in config.json; "

@@ -7,6 +7,7 @@ from .plots import Plot, picture
 from .sentences import at_the_end
 from .style import theme
 from .tables import Table
+from .tuning import doubts, tuning_curves
 
 __all__ = [
     "Claim",
@@ -15,6 +16,7 @@ __all__ = [
     "add_spread",
     "at_the_end",
     "colour_bar",
+    "doubts",
     "facets",
     "for_display",
     "log_axis",
@@ -25,4 +27,5 @@ __all__ = [
     "ratio",
     "theme",
     "tidy",
+    "tuning_curves",
 ]

@@ -10,6 +10,7 @@ import pandas as pd
 from papercore.analysis.claims import Claim
 from papercore.analysis.effects import median_in_words, ratio
 from papercore.analysis.frames import NOT_FINITE
+from papercore.analysis.tuning import doubts
 from papercore.errors import UserError, suggest
 from papercore.store.metric_names import require_direction
 
@@ -36,7 +37,9 @@ def comparison(
     if margin <= 1:
         raise UserError(f"`margin` is {margin}; it is a ratio, so make it more than 1")
     _require_column(frame, metric)
-    frame = _where(frame, filters)
+    frame = _where(
+        frame[~frame.tuning.isin(["tried", "best"])] if "tuning" in frame else frame, filters
+    )
     (ours, first), (theirs, second) = _side(frame, a), _side(frame, b)
     if ours == theirs:
         raise UserError(f"both sides are {ours}; name two variants")
@@ -88,6 +91,7 @@ def comparison(
         measure=measure,
         gates=gates,
         evidence=evidence,
+        caveat=lambda rows: doubts(rows) if {"lr", "lr_scale", "tuning"} & {*rows} else "",
     )
     return claim, rows
 
@@ -98,6 +102,8 @@ def _side(frame: pd.DataFrame, side: Any) -> tuple[str, pd.DataFrame]:
     else:
         name = str(getattr(side, "__name__", side))
         rows = _where(frame, {"variant": name})
+    if "tuning" in rows and rows.tuning.notna().any():  # and not at the paper's rate as well
+        rows = rows[rows.tuning.notna()]
     if rows.groupby("seed").run.nunique().max() > 1:
         runs = rows.drop_duplicates("run").groupby("seed")
         keys = list(rows.loc[:, "diverged":].columns)[1:]  # the settings

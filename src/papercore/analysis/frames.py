@@ -5,7 +5,7 @@ worst: its losses are infinite and its scores are 0. So it can never drop out of
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,17 +23,20 @@ _HUGE = 1e300
 
 
 def frame_of(
-    runs: Iterable[tuple[RunConfig, RunFolder]], varied: Sequence[str] = ()
+    runs: Iterable[tuple[RunConfig, RunFolder]],
+    varied: Sequence[str] = (),
+    tuned: Mapping[str, dict[str, Any]] | None = None,
 ) -> pd.DataFrame:
     """A row for each line that a finished run logged, with the run's settings.
 
     A variant's label also gives those of the `varied` keys in which it differs from the first.
-    A metric that is named like a setting, such as `lr`, is the column `logged_lr`.
+    A metric that is named like a setting, such as `lr`, is the column `logged_lr`. `tuned` has
+    further columns, by the id of each run that was tuned.
     """
     settings: list[dict[str, Any]] = []
     rows: list[dict[str, Any]] = []
     configs, probes = {folder: config for config, folder in runs}, dict[str, None]()
-    labels = _labels_of_own_studies(list(configs.values()))
+    labels = _labels_of_own_studies(list(configs.values()), tuned or {})
     for folder, config in configs.items():
         require_intact(folder, config)
         if (status := folder.outcome().get("status")) not in FINISHED:
@@ -43,11 +46,17 @@ def frame_of(
             relative(columns, roots_of(folder.path.parents[1])) if config.is_own_study else columns
         )
         first = settings[0] if settings else columns
-        extra = [f"{key} {columns[key]}" for key in varied if columns[key] != first[key]]
+        chosen = tuned[config.id]["tuned"].split(", ") if tuned and config.id in tuned else []
+        extra = [f"{k} {columns[k]}" for k in varied if columns[k] != first[k] and k not in chosen]
         label = labels.get(config) if labels else None
         about = {"run": folder.path.name, "variant": ", ".join([label or config.label(), *extra])}
         about |= {"title": config.title(), "status": status}
-        settings.append(about | {"diverged": status == "diverged"} | columns)
+        settings.append(
+            about
+            | {"diverged": status == "diverged"}
+            | columns
+            | (tuned.get(config.id, {}) if tuned else {})
+        )
         logged = _to_the_end(config, folder.metrics()) if status == "diverged" else folder.metrics()
         probes |= dict.fromkeys((facts := folder.facts()).get("probes", []))
         for row in config.frame_rows(logged, facts):
@@ -72,17 +81,19 @@ def frame_of(
     return frame
 
 
-def _labels_of_own_studies(configs: Sequence[RunConfig]) -> dict[RunConfig, str]:
-    """Where a user's class has no `label`: the settings in which these runs differ."""
+def _labels_of_own_studies(
+    configs: Sequence[RunConfig], tuned: Mapping[str, dict[str, Any]]
+) -> dict[RunConfig, str]:
+    """Where a user's class has no `label`: the settings in which these runs differ, other than
+    by tuning."""
     unlabelled = [c for c in configs if c.is_own_study and type(c).label is RunConfig.label]
-    settings = [
-        relative(in_order(config.model_dump(exclude={"study", "seed"})), [home()])
-        for config in unlabelled
-    ]
+    settings = []
+    for config in unlabelled:
+        chosen = tuned[config.id]["tuned"].split(", ") if tuned and config.id in tuned else []
+        values = config.model_dump(exclude={"study", "seed", *chosen})
+        settings.append(relative(in_order(values), [home()]))
     keys = dict.fromkeys(key for values in settings for key in values)
-    varied = [
-        key for key in keys if any(values.get(key) != settings[0].get(key) for values in settings)
-    ]
+    varied = [key for key in keys if len({repr(each[key]) for each in settings if key in each}) > 1]
     return {
         config: ", ".join(f"{key} {values[key]}" for key in varied if key in values)
         for config, values in zip(unlabelled, settings, strict=True)

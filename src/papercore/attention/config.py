@@ -300,8 +300,8 @@ class AttentionConfig(RunConfig):
     def fetches(self) -> dict[str, Callable[[], object]]:
         return to_fetch(corpora.PTB.values() if self.task == "ptb" else ())
 
-    def continues_from(self) -> range:
-        return range(1, self.epochs)
+    def length_key(self) -> str:
+        return "epochs"
 
     def data_id(self) -> str:
         return data.identity(self)

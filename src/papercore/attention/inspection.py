@@ -10,13 +10,14 @@ from papercore.data.own_code import OwnCode
 from papercore.training.draws import seed_draws
 
 
-def call_own_attention(code: OwnCode, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    values = code.call("q, k, v", q, k, v)
+def call_own_attention(code: OwnCode, module: Any, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    values = code.call("q, k, v", q, k, v, of=module)
     if not isinstance(values, Tensor) or (values.shape, values.dtype) != (v.shape, v.dtype):
         is_tensor = isinstance(values, Tensor)
         found = f"{list(values.shape)}, {values.dtype}" if is_tensor else type(values).__name__
         wanted = f"a tensor like v: [batch, heads, n, d], here {list(v.shape)}"
-        raise code.fault(code.returning_line(q, k, v), f"it returns {found}; return {wanted}")
+        line = code.first_line() if module is not None else code.returning_line(q, k, v)
+        raise code.fault(line, f"it returns {found}; return {wanted}")
     return values
 
 

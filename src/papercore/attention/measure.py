@@ -21,6 +21,7 @@ from papercore.attention.measurements import (
     StatisticsConfig,
     checkpoints,
 )
+from papercore.attention.train import evaluate
 from papercore.data.files import atomic
 from papercore.landscape.directions import principal_plane, random_plane
 from papercore.landscape.measure import Checkpoints, Sampler, fill_patch
@@ -53,15 +54,19 @@ def landscape_patch(config: LandscapeConfig, run: Run) -> None:
         from papercore.landscape.hessian import UnmeasurableError, curvature
 
         try:
-            found = curvature(
-                model, lambda m: F.cross_entropy(m(tokens, keys[0]), labels), tolerance=0.01
-            )
+            given = (tokens,) if config.parent.attention else (tokens, keys[0])
+            found = curvature(model, lambda m: F.cross_entropy(m(*given), labels), tolerance=0.01)
         except UnmeasurableError as error:
             raise DivergedError(str(error)) from None
         plane, facts["eigenvalues"] = found.plane, found.values.tolist()
     else:
         plane = random_plane(model, config.direction_seed, config.directions)
-    sampler: Sampler = StackedSampler(model, tokens, labels, keys, plane)
+    sampler: Sampler
+    if config.parent.attention:  # on the plain model, a point at a time
+        size = max(1, 3000 // tokens.shape[1])
+        sampler = Sampler(model, lambda m: evaluate(m, tokens, labels, size), plane)
+    else:
+        sampler = StackedSampler(model, tokens, labels, keys, plane)
     facts |= sampler.describe(path)
     if config.is_only_shown and config.parent.suits_the_kernels and capture.is_possible(run.device):
         try:
@@ -69,7 +74,8 @@ def landscape_patch(config: LandscapeConfig, run: Run) -> None:
         except Exception as error:
             ways.passed_over("fused kernels", error)
     fill_patch(run, sampler, config.level, config.number, config.extent, facts)
-    model.mask.verify()
+    if not config.parent.attention:
+        model.mask.verify()
 
 
 @torch.no_grad()

@@ -27,7 +27,7 @@ class MeasurementParameters(Parameters):
     unused: ClassVar[dict[str, str]] = Parameters.unused | dict.fromkeys(
         ["layouts", "metric", "split", "x_axis", "log_y", "band", "legend", "share_axes"], ""
     )
-    unused |= {"attention": ""}
+    tunes_ideas: ClassVar[bool] = False
 
     activations: Annotated[Several[Annotated[str, one_of("relu", "gelu")]], Field(min_length=1)] = (
         Field(default=["relu"])
@@ -139,7 +139,7 @@ _OF_PLANES += ["explorer_seeds", "curvature_size"]
 
 class StatisticsParameters(MeasurementParameters):
     unused: ClassVar[dict[str, str]] = MeasurementParameters.unused | dict.fromkeys(
-        [*_OF_FIGURES, *_OF_PLANES, "masks", "variants"], ""
+        [*_OF_FIGURES, *_OF_PLANES, "masks", "variants", "attention"], ""
     )
 
 

@@ -40,8 +40,6 @@ class _OfAttention(Measurement):
     def _check_against_the_parent(self) -> Self:
         kept = [*checkpoints(self.parent).values(), "best"]
         kept += ["matched"] if self.parent.keep_at_loss else []
-        if self.parent.attention:
-            raise ValueError("`attention` runs on the plain model; use `landscape.compute` on it")
         if self.parent.stop_at_acc:
             raise ValueError("`stop_at_acc` ends a run before its checkpoints; remove it")
         if self.checkpoint not in kept:
@@ -176,8 +174,8 @@ class StatisticsConfig(_OfAttention):
 
     @model_validator(mode="after")
     def _check_mask(self) -> Self:
-        if self.parent.mask not in ("full", "topk"):
-            raise ValueError(f"the statistics are for `mask` full and topk, not {self.parent.mask}")
+        if (mask := self.parent.attention or self.parent.mask) not in ("full", "topk"):
+            raise ValueError(f"the statistics are for `mask` full and topk, not {mask}")
         return self
 
     def slug(self) -> str:

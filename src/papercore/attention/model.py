@@ -28,6 +28,7 @@ class Attention(nn.Module):
         own = config.own_code.get("mask")
         self.mask = own.load() if own else masks.named(config.mask, config.global_tokens)
         self.mask_size, self.own_attention = config.mask_size or 0, config.own_code.get("attention")
+        self.own: nn.Module | None = None  # if a user's attention is a class
 
     def forward(self, x: Tensor) -> Tensor:
         batch, n, d = x.shape
@@ -40,7 +41,7 @@ class Attention(nn.Module):
 
     def mix(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if self.own_attention:
-            return inspection.call_own_attention(self.own_attention, q, k, v)
+            return inspection.call_own_attention(self.own_attention, self.own, q, k, v)
         scores = q @ k.mT * self.scale  # [batch, heads, query, key]
         if self.mask:
             allowed = self.mask(scores.detach().flatten(0, 1), self.mask_size)
@@ -86,6 +87,9 @@ class Encoder(nn.Module):
         n_ids = n_symbols + 1 + config.global_tokens
         self.embedding = nn.Parameter(torch.empty(n_ids, config.d_model).uniform_(-0.1, 0.1))
         self.dropout = nn.Dropout(config.dropout)
+        if (code := config.own_code.get("attention")) and isinstance(code.load(), type):
+            for block in self.blocks:
+                block.attention.own = code.call("d, heads", config.d_model, config.n_heads)  # type: ignore[union-attr]
         self._padding = n_symbols, config.pad_to, config.global_tokens
 
     def pad(self, tokens: Tensor) -> Tensor:

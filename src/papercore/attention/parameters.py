@@ -1,10 +1,9 @@
 """The parameters of the attention notebooks, and the runs that they stand for."""
 
-import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from papercore.attention import own_data
 from papercore.attention.config import (
@@ -22,11 +21,14 @@ from papercore.data.settings import Count, Number, Seed, Settings, Several, Whol
 from papercore.errors import UserError
 from papercore.store.parameters import (
     RATE_KEYS,
+    Grid,
     Layer,
     Seeds,
     StudyParameters,
+    Tunable,
     entry_of,
     optional_keys,
+    settings_of,
 )
 from papercore.store.shared_keys import is_an_idea
 
@@ -44,7 +46,7 @@ if TYPE_CHECKING:
 else:
     Recipe = optional_keys(AttentionConfig, RECIPE_KEYS)
 _VariantEntry = Annotated[
-    dict[str, Any], entry_of(optional_keys(AttentionConfig, (*MASK_KEYS, *RECIPE_KEYS)))
+    dict[str, Any], entry_of(optional_keys(AttentionConfig, (*MASK_KEYS, *RECIPE_KEYS), Tunable))
 ]
 
 
@@ -60,6 +62,8 @@ class Parameters(StudyParameters, Recipe):
     recipe_keys: ClassVar[tuple[str, ...]] = RECIPE_KEYS
     unused: ClassVar[dict[str, str]] = {"mask": "masks", "seed": "seeds", "task": "tasks"}
     usual_effect: ClassVar[dict[str, Any]] = {"metric": "train_acc", "reaches": 0.95, "margin": 1.5}
+    usual_goal: ClassVar[dict[str, Any]] = {"metric": "train_acc", "reaches": 0.95}
+    tunes_ideas: ClassVar[bool] = True  # or only the variants that ask for it
 
     tasks: Annotated[Several[TaskName], Field(min_length=1)] = Field(default=["even_pairs"])
     seeds: Seeds = Field(default=list(PAPER_SEEDS))
@@ -81,7 +85,8 @@ class Parameters(StudyParameters, Recipe):
     share_axes: bool = True
 
     def runs(self, task: str, layout: str = "compact", **fixed: Any) -> list[AttentionConfig]:
-        """A run for each variant that the layout shows and each seed. `fixed` has the last word."""
+        """A run for each variant that the layout shows and each seed. `fixed` has the last word.
+        The rate of an idea is tuned, and then so are those of its rivals."""
         exceptions = [entry for entry in self.by_task if entry.get("task", task) == task]
         if own_data.is_own_table(task):  # the file has its own sizes
             exceptions.insert(0, dict.fromkeys(("n_train", "n_valid", "seq_len")))
@@ -90,18 +95,29 @@ class Parameters(StudyParameters, Recipe):
             fixed = fixed | {"data_folder": None}
         most = of_task.global_tokens
         variants = [
-            self._config(task, exceptions, variant, fixed)
+            (variant, self._config(task, exceptions, settings_of(variant), fixed))
             for variant in self._variants(layout)
             if self.variants or most is None or variant.get("global_tokens", 0) <= most
         ]
-        if self.split == "test" and not all(config.n_test for config in variants):
+        if self.split == "test" and not all(config.n_test for _, config in variants):
             raise UserError("`split` is test, but the runs have no test set; set `n_test`")
-        return [
-            variant.model_copy(update={"seed": seed})
-            for number, seed in enumerate(self.seeds)
-            for variant in variants
-            if number < self._seed_count(variant, layout, of_task.n_seeds)
-        ]
+
+        def grid(variant: Layer, run: AttentionConfig, is_due: bool) -> Layer:
+            rates = [float(f"{run.lr * factor:.3g}") for factor in (1 / 3, 1, 3)]
+            found = self.grid_of(variant, {"lr": rates} if is_due or variant.get("tune") else None)
+            return {key: values for key, values in found.items() if key not in fixed}
+
+        has_an_idea = self.tunes_ideas and any(
+            grid(v, run, True) for v, run in variants if run.ideas
+        )
+        listed = {*self.masks, *(variant.get("mask") for variant in self.variants)}
+        lists = []
+        for variant, run in variants:
+            is_due = has_an_idea and bool(run.ideas or run.mask in ("full", "topk", *listed))
+            seeds = self.seeds[: self._seed_count(run, layout, of_task.n_seeds)]
+            chosen = None if self.tune is False else self.chosen_for(variant)
+            lists.append(self.tuned(run, grid(variant, run, is_due), chosen, seeds=seeds))
+        return [runs[n] for n in range(len(self.seeds)) for runs in lists if n < len(runs)]
 
     def _config(self, task: str, exceptions: list[dict[str, Any]], *last: Layer) -> AttentionConfig:
         mask = next((layer["mask"] for layer in reversed(last) if "mask" in layer), "full")
@@ -135,7 +151,8 @@ class Parameters(StudyParameters, Recipe):
     def against_full(self, task: str, masks: Sequence[str], size: int = 5) -> list[AttentionConfig]:
         """The task's runs of full attention, then those of `masks` that differ from them in the
         mask alone. Empty if either side is absent."""
-        runs = [run for layout in self.layouts for run in self.runs(task, layout)]
+        untuned = self.model_copy(update={"tune": False})  # the paper's claims keep its rates
+        runs = [run for layout in self.layouts for run in untuned.runs(task, layout)]
         runs = [run for run in runs if not run.attention]  # whose mask counts as full
         recipes = [run.model_dump(include=set(RECIPE_KEYS) - KEEP_KEYS) for run in runs]
         pairs = list(zip(recipes, runs, strict=True))
@@ -165,8 +182,12 @@ class Parameters(StudyParameters, Recipe):
             name = "+".join(runs[0].ideas)
             while name in found:  # the same idea with other settings
                 name += "+"
-            found[name] = self.model_copy(update=plain).runs(task) + runs
+            found[name] = self.model_copy(update=plain)._rivals(task, runs[0].tuning) + runs
         return found
+
+    def _rivals(self, task: str, are_tuned: bool) -> list[AttentionConfig]:
+        variants = [{"mask": "full", "tune": bool(are_tuned)}]
+        return self.model_copy(update={"variants": variants}).runs(task)
 
     def varied_keys(self) -> list[str]:
         named = (k for v in self.variants for k in v if not _has_an_idea({k: v[k]}))
@@ -221,17 +242,12 @@ def _has_an_idea(settings: Layer) -> bool:
 Positive = Annotated[Number, Field(gt=0)]
 
 
-def _tunable(settings: dict[str, Any]) -> dict[str, Any]:
-    if unknown := set(settings) - {"lr", "inv_temp"}:
-        raise ValueError(f"a control is tuned in `lr` and `inv_temp`, not in `{unknown.pop()}`")
-    return settings
-
-
 class SweepParameters(Parameters):
     """Each list holds the values of one figure's panels. An empty one leaves that figure out."""
 
     unused: ClassVar[dict[str, str]] = {"mask": "masks", "seed": "seeds", "tasks": "task"}
     unused |= dict.fromkeys(["layouts", "activations"], "")
+    tunes_ideas: ClassVar[bool] = False
 
     depths: Several[Depth] = Field(default=[])
     heads: Several[Depth] = Field(default=[])
@@ -243,46 +259,23 @@ class SweepParameters(Parameters):
     task: TaskName = "listops"
     control_task: TaskName = "even_pairs"
     control_seeds: Several[Seed] = Field(default=[])  # none: `seeds`
-    tuning_seed: Seed = 11
-    tried: dict[str, Annotated[dict[str, Several[Positive]], AfterValidator(_tunable)]] = Field(
-        default={}
-    )
-    chosen: dict[str, Annotated[dict[str, Positive], AfterValidator(_tunable)]] = Field(default={})
+    tried: dict[str, Grid] = Field(default={})  # by arm, as is the next
+    chosen: dict[str, dict[str, Positive]] = Field(default={})
 
     def tuning_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
         """A control on the tuning seed, at each combination of its values in `tried`."""
-        self.require_unjudged("tuning_seed", self.tuning_seed, self._judged_seeds)
-        return self._control([self.tuning_seed], self._combinations(arm), fixed)
+        return self._control(arm, fixed, seeds=[], with_grid=True) if arm in self.tried else []
 
     def control_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
-        """A control on the judged seeds, at the values that `chosen` has for it. Without those,
-        or under another recipe, it is run at all that are tried, on the tuning seed too."""
-        if arm in self.chosen and not (self.recipe_changed and arm in self.tried):
-            return self._control(self._judged_seeds, [self.chosen[arm]], fixed)
-        judged = self._control(self._judged_seeds, self._combinations(arm), fixed)
-        return self.tuning_runs(arm, **fixed) + judged
+        """A control on the judged seeds, at the best of `tried`, or at what `chosen` has for it."""
+        return self._control(arm, fixed, seeds=self._seeds_for(self.control_seeds))
 
-    @property
-    def _judged_seeds(self) -> list[int]:
-        return self._seeds_for(self.control_seeds)
-
-    def _combinations(self, arm: str) -> list[dict[str, float]]:
-        grid = self.tried.get(arm)
-        values = itertools.product(*grid.values()) if grid else ()
-        return [dict(zip(grid or {}, each, strict=True)) for each in values]
-
-    def _control(
-        self, seeds: list[int], settings: list[dict[str, float]], fixed: Layer
-    ) -> list[AttentionConfig]:
-        task = self.control_task
+    def _control(self, arm: str, fixed: Layer, **options: Any) -> list[AttentionConfig]:
+        task, grid = self.control_task, self.tried.get(arm, {})
         exceptions = [entry for entry in self.by_task if entry.get("task", task) == task]
-        return [
-            self._config(
-                task, exceptions, {"mask_size": self.mask_size, **fixed, **tuned, "seed": seed}
-            )
-            for seed in seeds
-            for tuned in settings
-        ]
+        run = self._config(task, exceptions, {"mask_size": self.mask_size, **fixed})
+        chosen = None if self.recipe_changed and grid else self.chosen.get(arm)
+        return self.tuned(run, grid, chosen, name=arm, **options) if grid or chosen else []
 
     def sweep(self, key: str, values: Sequence[Any], **fixed: Any) -> list[AttentionConfig]:
         """Full and top-k attention at each value of one config key."""

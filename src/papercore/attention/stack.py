@@ -41,6 +41,10 @@ class Stacked(nn.Module):
         super().__init__()
         self.configs, self.config = configs, configs[0]
         own = [dict(model.named_parameters()) for model in models]
+        self.constants = [  # the buffers of a user's attention that its runs save
+            {name: each for name, each in model.state_dict().items() if name not in named}
+            for model, named in zip(models, own, strict=True)
+        ]
         self._own_shapes = [{name: each.shape for name, each in named.items()} for named in own]
         self.shapes = {name: max(each[name] for each in self._own_shapes) for name in own[0]}
         self._sizes = [shape.numel() for shape in self.shapes.values()]
@@ -61,7 +65,7 @@ class Stacked(nn.Module):
     def named(self, rows: Tensor) -> dict[str, Tensor]:
         """Views of [..., weight] under the names of one model's weights."""
         parts = zip(self.shapes.items(), rows.split(self._sizes, -1), strict=False)
-        return {name: part.unflatten(-1, shape) for (name, shape), part in parts}
+        return {name: part.view(part.shape[:-1] + shape) for (name, shape), part in parts}
 
     def as_the_first(self) -> dict[str, Tensor]:
         """The weights for a model with the first member's temperature, which act the same."""
@@ -82,7 +86,9 @@ class Stacked(nn.Module):
     def of_member(self, member: int, rows: Tensor) -> dict[str, Tensor]:
         """Its part of [member, weight], on the CPU and without the padding."""
         named, shapes = self.named(rows[member].detach().cpu()), self._own_shapes[member]
-        return {name: named[name][: shape[0]].clone() for name, shape in shapes.items()}
+        return {
+            name: named[name][tuple(map(slice, shape))].clone() for name, shape in shapes.items()
+        }
 
 
 class _Rule(torch.optim.Optimizer):
@@ -158,7 +164,7 @@ class StackStepper(Stepper):
     def _weights_of(self, member: int) -> dict[str, Tensor]:
         if self.model.doubt and not self.model.weights[member].isfinite().all():
             raise OutgrownError(self.model.doubt)  # so that its last state stays a sound one
-        return self.model.of_member(member, self.model.weights)
+        return self.model.of_member(member, self.model.weights) | self.model.constants[member]
 
     @torch.no_grad()
     def _load_weights(self, member: int, saved: dict[str, Tensor]) -> None:

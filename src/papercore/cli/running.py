@@ -106,7 +106,9 @@ def plan(
     if warning := costs.gpu_warning(plans):
         print(warning, file=sys.stderr)
     if write_configs:
-        store.write_configs(write_configs, runs := costs.all_runs(plans))
+        store.write_configs(
+            write_configs, runs := [c for c in costs.all_runs(plans) if not c.is_pending]
+        )
         print(f"Wrote {len(runs):,} configs to {write_configs}.", file=sys.stderr)
     if as_json:
         print(json.dumps(costs.count(plans), indent=2))

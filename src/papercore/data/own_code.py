@@ -96,11 +96,12 @@ class OwnCode:
             Path(file).is_relative_to(self.folder) and not is_installed(file)
         )
 
-    def call(self, takes: str, *arguments: Any, **named: Any) -> Any:
-        """`takes` says what it is called with, in case that does not suit it."""
+    def call(self, takes: str, *arguments: Any, of: Any = None, **named: Any) -> Any:
+        """`takes` says what it is called with, in case that does not suit it. `of` is an instance
+        to call in its place."""
         try:
             with self.blamed():
-                return self._loaded(*arguments, **named)
+                return (self._loaded if of is None else of)(*arguments, **named)
         except TypeError as error:
             raise self.fault(self.first_line(), f"it must take ({takes}), but {error}") from None
 

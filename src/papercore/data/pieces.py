@@ -74,3 +74,10 @@ def cut(model: bytes, lines: Sequence[str]) -> list[list[str]]:
 
     processor = sentencepiece.SentencePieceProcessor(model_proto=model)
     return list(processor.encode(list(lines), out_type=str, num_threads=1))
+
+
+def vocabulary(model: bytes) -> list[str]:
+    import sentencepiece
+
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+    return list(processor.id_to_piece(list(range(len(processor)))))

@@ -1,5 +1,6 @@
 """The parameters of the double-descent notebook, and the runs that they stand for."""
 
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -27,6 +28,8 @@ class Parameters(StudyParameters, Recipe):
     unused: ClassVar[dict[str, str]] = {"d_model": "widths", "seed": "seeds"}
     usual_effect: ClassVar[dict[str, Any]] = {"metric": "test_loss", "margin": 1.05}
 
+    usual_goal: ClassVar[dict[str, Any]] = {"metric": "valid_loss"}
+
     seeds: Seeds = Field(default=[0, 1, 2])
     figure_seeds: Several[Seed] = Field(default=[])  # none: all of `seeds`
     selection_seed: Seed | None = None  # picks the widths at which claims are judged
@@ -47,16 +50,13 @@ class Parameters(StudyParameters, Recipe):
     ) -> list[TranslationConfig]:
         """A run for each width, sample size and seed; by default the seeds of the figures."""
         recipe, widths, sizes = self.layered(), list(widths), list(sizes)
-        return [
-            TranslationConfig.parse(
-                recipe
-                | {"d_model": width, "n_train": size, "seed": seed}
-                | ({"subsample_seed": seed} if self.own_samples else {})
-            )
-            for seed in seeds or self.figure_seeds or self.seeds
-            for size in sorted(sizes)
-            for width in sorted(widths)
-        ]
+        found = []
+        for seed in seeds or self.figure_seeds or self.seeds:
+            recipe |= {"subsample_seed": seed} if self.own_samples else {}
+            for size, width in itertools.product(sorted(sizes), sorted(widths)):
+                run = TranslationConfig.parse(recipe | {"d_model": width, "n_train": size})
+                found += self.tuned(run, self.grid_of({}), seeds=[seed])
+        return found
 
     def with_selection_seed(self, seeds: list[int]) -> list[int]:
         self.require_unjudged("selection_seed", self.selection_seed, seeds)

@@ -1,8 +1,10 @@
 """The models by name: what each takes, the papers' settings, and roughly what it costs."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
+from papercore.data.own_code import OwnCode, short_name
 from papercore.optimizers.datasets import Kind
 
 
@@ -20,6 +22,8 @@ _RESNET = {"n_outputs": 1000}  # the stock ImageNet head, whatever the classes
 _SMALL = {"seq_len": 35, "d_model": 200, "d_mlp": 200, "n_layers": 2, "n_heads": 2, "dropout": 0.2}
 _XL = {"seq_len": 128, "d_model": 512, "d_mlp": 2048, "n_layers": 6, "n_heads": 8, "dropout": 0.1}
 _XL |= {"d_head": 64, "attention_dropout": 0.0, "mem_len": 0, "eval_mem_len": 0}
+_GPT = {"seq_len": 128, "d_model": 128, "d_mlp": 512, "n_layers": 4, "n_heads": 4, "dropout": 0.0}
+_TOKENS = dict.fromkeys(["vocab_size", "tokenizer"])
 _SPANS = {"seq_len": 512, "doc_stride": 128, "dropout": 0.1}
 _BERT = _SPANS | {"weights": "google-bert/bert-base-uncased"}
 _DISTILBERT = _SPANS | {"weights": "distilbert/distilbert-base-uncased"}
@@ -29,11 +33,28 @@ ARCHITECTURES = {
     "resnet18": Architecture("ResNet-18", "images", _RESNET, 75, 12, 0.2),
     "resnet34": Architecture("ResNet-34", "images", _RESNET, 150, 22, 0.3),
     "resnet50": Architecture("ResNet-50", "images", _RESNET, 170, 26, 0.8),
-    "transformer_encoder": Architecture("transformer", "text", _SMALL | {"vocab_size": None}),
-    "transformer_xl": Architecture("Transformer-XL", "text", _XL | {"vocab_size": None}),
+    "transformer_encoder": Architecture("transformer", "text", _SMALL | _TOKENS),
+    "transformer_xl": Architecture("Transformer-XL", "text", _XL | _TOKENS),
+    "gpt": Architecture("GPT", "text", _GPT | _TOKENS),
     "bert_base_pretrained": Architecture("BERT", "questions", _BERT, 45_000, 109, 150),
     "distilbert_base_pretrained": Architecture(
         "DistilBERT", "questions", _DISTILBERT, 23_000, 66, 75
     ),
 }
 MODEL_KEYS = tuple(dict.fromkeys(key for a in ARCHITECTURES.values() for key in a.settings))
+SIZE_KEYS = ("d_model", "d_mlp", "n_layers", "n_heads", "dropout")  # which a user's model may take
+
+
+def architecture(model: object, kind: Kind) -> Architecture:
+    """Any other model is a user's own. Its costs are a guess."""
+    if isinstance(model, str) and model in ARCHITECTURES:
+        return ARCHITECTURES[model]
+    of_text = {"seq_len": _GPT["seq_len"], **_TOKENS} if kind == "text" else {}
+    title, kind = f"own {short_name(str(model))}", "text" if of_text else "images"
+    return Architecture(title, kind, dict.fromkeys(SIZE_KEYS) | of_text, 2, 1, 2)
+
+
+def sizes_taken_by(code: OwnCode) -> list[str]:
+    return [
+        key for key in (*SIZE_KEYS, "seq_len") if key in inspect.signature(code.load()).parameters
+    ]

@@ -56,3 +56,19 @@ class Classifier(nn.Module):
     def _rows_at_once(self, features: Tensor) -> int:
         outputs = int(getattr(self.readout, "out_features", 1))
         return max(1, (CPU_LOGITS if features.is_cpu else GPU_LOGITS) // outputs)
+
+
+class _Whole(Classifier):
+    """A model that gives its logits in one piece."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.readout = model, nn.Identity()
+
+    def features(self, *inputs: Any) -> Tensor:
+        logits: Tensor = self.model(*inputs)
+        return logits
+
+
+def as_classifier(model: nn.Module) -> Classifier:
+    return model if isinstance(model, Classifier) else _Whole(model)

@@ -12,7 +12,7 @@ from papercore.data.own_code import OR_OWN, short_name
 from papercore.data.settings import Count, DataFolder, Number, Seed, Whole, bare, one_of
 from papercore.errors import UserError
 from papercore.optimizers import pretrained
-from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
+from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS, Architecture, architecture
 from papercore.optimizers.datasets import DATASETS, Kind, Origin, is_own_text, unpacked
 from papercore.optimizers.variants import OPTIMIZERS, label
 from papercore.store.config import RunConfig, digest
@@ -23,6 +23,8 @@ UPDATE_KEYS = (
     *("optimizer", "lr", "momentum", "beta2", "accumulate_steps", "full_batch"),
     *("optimizer_args", "schedule", "warmup_steps", "probes"),
 )
+MEASURED = 100_000  # with `max_steps`: the most tokens or images for the training loss
+
 _DATASET_BY_SPELLING = {bare(name): name for name in DATASETS}
 _MODEL_BY_SPELLING = {bare(name): name for name in ARCHITECTURES}
 _VOCABULARIES = {"ptb": 10_000, "wikitext2": 33_278}
@@ -35,6 +37,7 @@ _OR_TEXT = WrapValidator(lambda name, known: name.strip() if is_own_text(name) e
 DatasetName = Annotated[str, one_of(*DATASETS), _OR_TEXT]
 OptimizerName = Annotated[str, one_of(*OPTIMIZERS)]
 AnyOptimizer = Annotated[OptimizerName, OR_OWN]
+ModelName = Annotated[str, one_of(*ARCHITECTURES), OR_OWN]
 Rate = Annotated[Number, Field(gt=0, le=1e30)]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]
 Size = Annotated[Whole, Field(ge=1, le=16_384)]
@@ -49,7 +52,7 @@ class OptimizerConfig(RunConfig):
     restorer: ClassVar[str] = "papercore.optimizers.problem:restore"
     paths: ClassVar[frozenset[str]] = frozenset({"data_folder", "data_title", "weights"})
     unmatched: ClassVar[frozenset[str]] = frozenset({"lr", "momentum", "beta2"})
-    code_keys: ClassVar[tuple[str, ...]] = ("optimizer", "schedule", "probes")
+    code_keys: ClassVar[tuple[str, ...]] = ("optimizer", "schedule", "probes", "model")
     file_keys: ClassVar[tuple[str, ...]] = ("dataset",)
 
     study: Annotated[str, one_of("optimizers")] = "optimizers"
@@ -61,9 +64,10 @@ class OptimizerConfig(RunConfig):
     n_valid: Count | None = None
     n_test: CountOrZero = 0
 
-    model: Annotated[str, one_of(*ARCHITECTURES)] = "lenet5"
+    model: ModelName = "lenet5"
     n_outputs: Size | None = None  # from here to `doc_stride`, each model has only some
     vocab_size: Annotated[Count, Field(ge=3)] | None = None
+    tokenizer: Annotated[str, one_of("words", "bytes", "unigram", "bpe")] | None = None
     seq_len: Size | None = None
     d_model: Size | None = None
     d_head: Size | None = None
@@ -87,7 +91,8 @@ class OptimizerConfig(RunConfig):
     drop_last: bool = False
     shuffle: bool = True
     epochs: CountOrZero = 100
-    eval_interval: Count = 1
+    max_steps: Count | None = None  # updates, in place of `epochs`
+    eval_interval: Count = 1  # in epochs, or with `max_steps` in updates
     seed: Seed = 0
     optimizer_args: Arguments | None = None
     schedule: Schedule | None = None
@@ -103,10 +108,17 @@ class OptimizerConfig(RunConfig):
         name = _DATASET_BY_SPELLING.get(bare(given.get("dataset")), "mnist")
         name = given["dataset"].strip() if is_own_text(given.get("dataset")) else name
         dataset = DATASETS[name]
-        model = _MODEL_BY_SPELLING.get(bare(given.get("model")), dataset.model)
+        model = given.get("model", dataset.model)
+        model = _MODEL_BY_SPELLING.get(bare(model), model)
         batch_size, epochs = _SMALL_BATCH[dataset.kind]
-        paper = ARCHITECTURES[model].settings | {"model": model}
+        paper = architecture(model, dataset.kind).settings | {"model": model}
         paper |= {"batch_size": batch_size, "epochs": epochs}
+        if isinstance(steps := given.get("max_steps"), int | float):
+            paper |= {"epochs": 0, "eval_interval": max(1, int(steps) // 10)}
+        if bare(given.get("tokenizer")) in ("unigram", "bpe"):
+            paper["vocab_size"] = 1000
+        if bare(given.get("tokenizer")) == "words":  # which is what a run without the key has
+            del given["tokenizer"]
         if model == "transformer_xl" and name == "ptb":  # in 2021, evaluation alone had memory
             paper["eval_mem_len"] = given.get("seq_len", paper["seq_len"])
         if str(given.get("optimizer")).endswith("+m"):
@@ -126,7 +138,13 @@ class OptimizerConfig(RunConfig):
     def _check_combinations(self) -> Self:
         if self.full_batch:  # these then change nothing, so neither may the id
             self.__dict__.update(accumulate_steps=1, drop_last=False, shuffle=False)
-        dataset, architecture = DATASETS[self.dataset], ARCHITECTURES[self.model]
+        dataset, architecture = DATASETS[self.dataset], self.architecture
+        if self.max_steps and (self.epochs or self.mem_len):
+            raise ValueError("`max_steps` goes with neither `epochs` nor `mem_len`; remove one")
+        if self.tokenizer == "bytes" and self.vocab_size:
+            raise ValueError("`vocab_size`: there are always 256 bytes; remove it")
+        if self.model == "gpt" and (self.d_model or 1) % (2 * (self.n_heads or 1)):
+            raise ValueError(f"`d_model` is {self.d_model}; make it a multiple of twice `n_heads`")
         if architecture.kind != dataset.kind:
             suited = [name for name, other in ARCHITECTURES.items() if other.kind == dataset.kind]
             raise ValueError(
@@ -162,6 +180,10 @@ class OptimizerConfig(RunConfig):
         return DATASETS[self.dataset].kind
 
     @property
+    def architecture(self) -> Architecture:
+        return architecture(self.model, self.data_kind)
+
+    @property
     def origin(self) -> Origin:
         return Origin(self.dataset, self.part, self.data_folder)
 
@@ -180,6 +202,9 @@ class OptimizerConfig(RunConfig):
             second = 0.999 if self.beta2 is None else self.beta2
             return {"lr": self.lr, "betas": (self.momentum, second)}
         return {"lr": self.lr} | ({"momentum": self.momentum} if self.momentum else {})
+
+    def length_key(self) -> str:
+        return "epochs"
 
     def continues_from(self) -> range:
         return range(self.eval_interval, self.epochs, self.eval_interval)
@@ -223,21 +248,21 @@ class OptimizerConfig(RunConfig):
         return label(self.optimizer, self.momentum)
 
     def title(self) -> str:
-        return (
-            f"{self.data_title or DATASETS[self.dataset].title}, {ARCHITECTURES[self.model].title}"
-        )
+        return f"{self.data_title or DATASETS[self.dataset].title}, {self.architecture.title}"
 
     def sizes(self) -> dict[str, Any]:
         amount = f"the first {self.n_train:,}" if self.n_train else None if self.part else "all"
         return {
             "{}": "the user's files" if self.data_folder else _PARTS.get(self.part or ""),
             f"{{}} {_UNITS[self.data_kind]}": amount,
-            "at most {} words": self.vocab_size,
+            "in {}": self.tokenizer if self.tokenizer == "bytes" else None,
+            "{} pieces" if self.tokenizer else "at most {} words": self.vocab_size,
             "d {}": self.d_model,
             "depth {}": self.n_layers,
             "dropout {}": self.dropout,
             "batch {}": self.batch,
             "{} epochs": self.epochs or None,
+            "{} updates": self.max_steps,
         }
 
     def columns(self) -> dict[str, Any]:
@@ -250,8 +275,13 @@ class OptimizerConfig(RunConfig):
         splits = ("train", "valid", "test") if self.n_test else ("train", "valid")
         kinds = ("loss", "acc", *_METRICS[self.data_kind])
         metrics = dict.fromkeys(f"{split}_{kind}" for split in splits for kind in kinds)
-        epochs = [*range(0, self.epochs, self.eval_interval), self.epochs]
-        return [{"epoch": epoch, **metrics} for epoch in epochs]
+        unit, last = ("step", self.max_steps) if self.max_steps else ("epoch", self.epochs)
+        return [{unit: time, **metrics} for time in (*range(0, last, self.eval_interval), last)]
+
+    def frame_rows(self, rows: list[dict[str, Any]], facts: dict[str, Any]) -> list[dict[str, Any]]:
+        """With `max_steps`, the rows that a diverged run still had due get their epochs."""
+        known = next((r["epoch"] / r["step"] for r in rows if r.get("step") and "epoch" in r), 0)
+        return [row if "epoch" in row else {"epoch": row["step"] * known, **row} for row in rows]
 
     def slug(self) -> str:
         batch = "full" if self.full_batch else f"b{self.batch_size * self.accumulate_steps}"
@@ -274,7 +304,7 @@ class OptimizerConfig(RunConfig):
     def pass_cost(self) -> float:
         """Rough seconds for a forward pass over the training set."""
         size = self.known_size() or self.n_train or 60_000
-        flops = 1e6 * ARCHITECTURES[self.model].megaflops or 2 * self._weights_per_token()
+        flops = 1e6 * self.architecture.megaflops or 2 * self._weights_per_token()
         calls = size / (self.batch_size * (self.length if self.data_kind == "text" else 1))
         return seconds(flops, evaluated=size, passes=calls)
 
@@ -285,7 +315,7 @@ class OptimizerConfig(RunConfig):
         return not self.own_code
 
     def memory_bytes(self) -> float:
-        known = ARCHITECTURES[self.model]
+        known = self.architecture
         weights = 1e6 * known.megaweights or 2 * self._weights_per_token()
         per_token = 20 * (self.d_model or 0) + 4 * (self.n_heads or 0) * self.length
         each = 1e6 * known.megafloats or self.length * (self.n_layers or 1) * per_token
@@ -295,7 +325,9 @@ class OptimizerConfig(RunConfig):
         optimizer = "adam" if self.optimizer == "adam" else "sgd"  # the others cost about as much
         changes: dict[str, Any] = {"optimizer": optimizer, "momentum": 0.9, "lr": 1e-5, "seed": 0}
         changes["optimizer_args"] = None
-        if (share := cost / self.cost()) < 1:
+        if (share := cost / self.cost()) < 1 and self.max_steps:
+            changes |= {"max_steps": max(2, int(share * self.max_steps)), "eval_interval": None}
+        elif share < 1:
             changes["epochs"] = min(self.epochs, max(1, int(share * self.epochs)))
         if (share := cost / (5 * self.pass_cost())) < 1:  # even one epoch is too long
             size = self.known_size() or self.n_train or 40_000
@@ -312,7 +344,7 @@ class OptimizerConfig(RunConfig):
         return trial, self._work() / trial._work()
 
     def metrics_bytes(self) -> float:
-        return 700 * (self.epochs / self.eval_interval + 1)
+        return 700 * len(self.rows_due())
 
     def _weights_per_token(self) -> int:
         """Those of a language model that each token is multiplied by."""
@@ -321,11 +353,21 @@ class OptimizerConfig(RunConfig):
         return d * ((self.n_layers or 1) * block + min(words, (self.n_train or 10**9) // 3))
 
     def _work(self) -> float:
-        return (3 * self.epochs + 1.1 * (self.epochs / self.eval_interval + 1)) * self.pass_cost()
+        epochs, measured = float(self.epochs), self.epochs / self.eval_interval + 1
+        if self.max_steps:
+            size = self.known_size() or self.n_train or 60_000
+            each = (
+                size if self.full_batch else self.batch_size * self.accumulate_steps * self.length
+            )
+            epochs = self.max_steps * each / size
+            measured = len(self.rows_due()) * min(1, MEASURED / size)
+        return (3 * epochs + 1.1 * measured) * self.pass_cost()
 
     def known_size(self) -> int | None:
         """The size of the training set, where that needs no reading."""
         dataset = DATASETS[self.dataset]
+        if self.tokenizer:
+            return self.n_train
         if self.data_folder or (
             dataset.kind == "questions" and (self.n_train or self.part or self.length < 512)
         ):

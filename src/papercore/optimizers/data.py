@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from papercore.data import recall
+from papercore.data import pieces, recall
 from papercore.data.folders import locate_own
 from papercore.errors import UserError
 from papercore.optimizers import images, pretrained, squad, text
@@ -15,9 +15,9 @@ from papercore.optimizers.config import OptimizerConfig
 from papercore.optimizers.datasets import DATASETS, Origin
 
 
-def load_splits(config: OptimizerConfig) -> dict[str, Any]:
+def load_splits(config: OptimizerConfig, cache: Path | None = None) -> dict[str, Any]:
     """`train`, `valid` and, if the config has one, `test`: images, token ids or questions."""
-    whole = _encoded(config)[1] if config.data_kind == "text" else _whole(config.origin)
+    whole = _encoded(config, cache)[1] if config.data_kind == "text" else _whole(config.origin)
     counts = {"train": config.n_train, "valid": config.n_valid, "test": config.n_test}
     least = 2 if config.data_kind == "text" else 1
     for split, count in counts.items():
@@ -29,23 +29,28 @@ def load_splits(config: OptimizerConfig) -> dict[str, Any]:
     return {split: whole[split][:count] for split, count in counts.items() if count != 0}
 
 
-def prepare(config: OptimizerConfig, _cache: Path) -> None:
+def prepare(config: OptimizerConfig, cache: Path) -> None:
     if config.weights:
         pretrained.require_extra()
-    training = load_splits(config)["train"]
+    training = load_splits(config, cache)["train"]
     if config.weights:
         pretrained.fetch(config.weights)
     else:  # a question's windows are counted once it is tokenised
         config.micro_batches(len(training))
 
 
-def vocabulary(config: OptimizerConfig) -> list[str]:
+def vocabulary(config: OptimizerConfig, cache: Path | None = None) -> list[str]:
     """The word that each of a language model's ids stands for."""
-    return _encoded(config)[0]
+    return _encoded(config, cache)[0]
 
 
-def tokens(config: OptimizerConfig, split: str = "train") -> NDArray[np.int64]:
-    """A text as the ids that a language model is given."""
+def tokens(
+    config: OptimizerConfig | str, split: str = "train", **settings: Any
+) -> NDArray[np.int64]:
+    """A text as the ids that a language model is given. In place of a config it takes a `dataset`,
+    with `settings` such as `tokenizer="bytes"`."""
+    if isinstance(config, str):
+        config = OptimizerConfig.parse({"dataset": config, "batch_size": 1, **settings})
     if config.data_kind != "text":
         raise UserError(f"{config.dataset} is not a text; choose ptb, pydoc or a .txt file")
     if split not in (splits := load_splits(config)):
@@ -70,7 +75,12 @@ def _read(origin: Origin, _version: object) -> dict[str, Any]:
         raise
 
 
-def _encoded(config: OptimizerConfig) -> tuple[list[str], dict[str, NDArray[np.int64]]]:
+def _encoded(
+    config: OptimizerConfig, cache: Path | None
+) -> tuple[list[str], dict[str, NDArray[np.int64]]]:
+    if config.tokenizer:
+        recipe = config.tokenizer, config.vocab_size
+        return _in_pieces(config.origin, config.origin.identity(), *recipe, cache)
     return _encode(config.origin, config.origin.version(), config.n_train, config.vocab_size)
 
 
@@ -85,6 +95,27 @@ def _encode(
         split: np.fromiter((ids.get(word, other) for word in stream), np.int64, len(stream))
         for split, stream in splits.items()
     }
+
+
+@functools.lru_cache(maxsize=2)
+def _in_pieces(
+    origin: Origin, identity: str, kind: str, size: int | None, cache: Path | None
+) -> tuple[list[str], dict[str, NDArray[np.int64]]]:
+    """Bytes, or pieces that are learnt from the training split. `</s>` then ends each line."""
+    splits = text.as_written(origin)
+    if not size:
+        ids = {k: np.frombuffer(v.encode(), np.uint8).astype(np.int64) for k, v in splits.items()}
+        return list(map(chr, range(256))), ids
+    name = Path(origin.dataset).name
+    model = pieces.cached_tokenizer(
+        cache, [identity, "as written"], splits["train"].splitlines, kind, size, name
+    )
+    words = pieces.vocabulary(model)
+    lines, end = (
+        {k: pieces.encode(model, v.split("\n")) for k, v in splits.items()},
+        words.index("</s>"),
+    )
+    return words, {k: np.array([id for line in v for id in (*line, end)]) for k, v in lines.items()}
 
 
 def split_sizes(dataset: str) -> dict[str, int]:

@@ -44,17 +44,29 @@ def gap_figures(settings: Parameters) -> list[Offer]:
 
 
 def gap_extras(settings: Parameters) -> list[Offer]:
-    """What is made only on request: the table for `chosen`, a user's optimisers, and probes."""
+    """What is made only on request: the table for `chosen`, a user's variants, and probes."""
 
     def tuning() -> Any:
         every = settings.runs(["small", "sweep", "full", "no-dropout"])
         return [run for run in every if run.seed == settings.tuning_seed] or every
 
-    own = partial(settings.runs, ["small", "full"], [*BOTH, *settings.ideas().values()])
+    ideas = list(settings.ideas().values())
+    own = partial(
+        settings.runs, ["small", "full"], [*BOTH, settings.baseline, *ideas] if ideas else []
+    )
+    curves = partial(settings.runs, ["small"], [settings.baseline, *ideas] if ideas else [])
+
+    def models() -> Any:
+        return [
+            r for name in settings.problems for r in settings.model_runs(settings.models(), name)
+        ]
+
     probed = partial(settings.runs, ["small"], problems=settings.problems[-1:])
     return [
         Offer("tuning-table", "table", tuning, usual=False),
         Offer("own-optimizers", "table", own, bool(settings.ideas())),
+        Offer("own-curves", "own", curves, "variants" in settings.changed and len(ideas) > 0),
+        Offer("own-models", "own", models, bool(settings.models())),
         Offer("probes", "probes", probed, settings.has_probes),
     ]
 
@@ -66,7 +78,7 @@ def gap_cases(settings: Parameters) -> list[Offer]:
         return [Offer(claim_id(claim, p, problems), "claim", partial(runs, p)) for p in problems]
 
     def against_adam(stage: str, method: str, problem: str) -> Any:
-        pair = settings.claim_runs(stage, ["adam+m", method], problem)
+        pair = settings.claim_runs(stage, [settings.baseline, method], problem)
         return pair and pair + settings.claim_runs(stage, ["sgd+m"], problem)
 
     texts: Sequence[str | None] = settings.text_problems or (None,)
@@ -77,7 +89,11 @@ def gap_cases(settings: Parameters) -> list[Offer]:
     images = [problem for problem in settings.problems if problem not in texts]
     cases += on_each("no-gap-on-images", images, partial(settings.claim_runs, "small", BOTH))
     for idea, method in settings.ideas().items():
-        for stage in ("small", "full"):
+        for stage in ("small", "full") if method != settings.baseline else ():
             claim = f"own-{idea.lower()}-{stage}-batch"
             cases += on_each(claim, settings.problems, partial(against_adam, stage, method))
+    for name in settings.models():
+        cases += on_each(
+            f"own-{name.lower()}", settings.problems, partial(settings.model_runs, [name])
+        )
     return cases

@@ -15,7 +15,7 @@ NOISE = 2**31  # keeps these draws apart from those of any epoch
 
 
 def measure(config: NoiseConfig, run: Run) -> None:
-    problem = Problem(config.parent, run.device)
+    problem = Problem(config.parent, run.device, run.store.cache)
     if config.epoch:
         problem.model.load_state_dict(run.weights_of(config.parent, "last"))
     batches, state = problem.training, dict[str, Any]()

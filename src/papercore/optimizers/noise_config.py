@@ -44,9 +44,10 @@ class NoiseConfig(Measurement):
             return given
         if parent.data_kind != "text":  # the others are shuffled by the seed in any case
             given = {**given, "draw_batches": None}
+        by_epochs = dict.fromkeys(["max_steps", "eval_interval"] if parent.max_steps else [])
         if epoch := _Epoch.parse({"epoch": given.get("epoch")}).epoch:
-            return {**given, "parent": parent.model_copy(update={"epochs": epoch})}
-        unused = dict.fromkeys((*UPDATE_KEYS, "eval_interval", "n_valid", "n_test"))
+            return {**given, "parent": parent.model_copy(update={"epochs": epoch} | by_epochs)}
+        unused = dict.fromkeys((*UPDATE_KEYS, "max_steps", "eval_interval", "n_valid", "n_test"))
         return {**given, "parent": parent.model_copy(update=unused | {"epochs": 0})}
 
     @model_validator(mode="after")

@@ -4,18 +4,19 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import Field, JsonValue, PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from papercore.data.folders import telling_name
-from papercore.data.own_code import require_distinct_names
+from papercore.data.own_code import OwnCode, require_distinct_names, short_name
 from papercore.data.settings import Count, Seed, Settings, Several, Whole, one_of
 from papercore.errors import UserError
 from papercore.optimizers import chen2021
-from papercore.optimizers.architectures import ARCHITECTURES, MODEL_KEYS
+from papercore.optimizers.architectures import MODEL_KEYS, SIZE_KEYS, architecture, sizes_taken_by
 from papercore.optimizers.config import (
     AnyOptimizer,
     CountOrZero,
     DatasetName,
+    ModelName,
     OptimizerConfig,
     Rate,
 )
@@ -23,7 +24,15 @@ from papercore.optimizers.data import split_sizes
 from papercore.optimizers.datasets import DATASETS, is_own_text
 from papercore.optimizers.noise_config import MIN_NOISE_SAMPLES, NoiseConfig
 from papercore.optimizers.variants import OPTIMIZERS, label
-from papercore.store.parameters import Layer, Seeds, StudyParameters, entry_of, optional_keys
+from papercore.store.parameters import (
+    Layer,
+    Seeds,
+    StudyParameters,
+    Tunable,
+    entry_of,
+    optional_keys,
+    settings_of,
+)
 from papercore.store.shared_keys import Arguments, Schedule, is_an_idea
 
 MOMENTUM = 0.9
@@ -63,11 +72,12 @@ class _Stage(_ProblemRecipe):
     chosen: dict[Method, Rate] = Field(default={})  # on the tuning seed
 
 
-class _Variant(Settings):
-    optimizer: AnyOptimizer
-    rates: Annotated[Several[Rate], Field(min_length=1)] = Field(default=USUAL_RATES)
+class _Variant(Tunable):
+    optimizer: AnyOptimizer | None = None
+    model: ModelName | None = None
+    rates: Several[Rate] = Field(default=[])
+    lr: Rate | None = None
     optimizer_args: Arguments | None = None
-    tune: dict[str, Annotated[Several[JsonValue], Field(min_length=1)]] = Field(default={})
     schedule: Schedule | None = None
     warmup_steps: Count | None = None
 
@@ -76,6 +86,8 @@ class _Parameters(StudyParameters, Recipe):
     study: ClassVar[str] = "optimizers"
     recipe_keys: ClassVar[tuple[str, ...]] = RECIPE_KEYS
     unused: ClassVar[dict[str, str]] = {"dataset": "problems", "seed": "seeds"}
+
+    usual_goal: ClassVar[dict[str, Any]] = {"metric": "train_loss"}
 
     seeds: Seeds = Field(default=[0, 1, 2, 3, 4])
     problems: Annotated[Several[DatasetName], Field(min_length=1)] = Field(default=["mnist"])
@@ -89,8 +101,14 @@ class _Parameters(StudyParameters, Recipe):
         """`layers` are the problem's exceptions to the recipe. `fixed` has the last word."""
         exceptions = [{k: v for k, v in layer.items() if k in RECIPE_KEYS} for layer in layers]
         settings = self.layered(exceptions, [fixed])
-        model = ARCHITECTURES[settings["model"] or DATASETS[problem].model]
-        foreign = set(MODEL_KEYS).difference(model.settings, *exceptions)  # meant for another model
+        name = settings["model"] or DATASETS[problem].model
+        model = architecture(name, DATASETS[problem].kind)
+        meant = [] if "model" in {*self.changed, *fixed} else exceptions  # for this very model
+        foreign = set(MODEL_KEYS).difference(model.settings, *meant)
+        if code := OwnCode.named(name):
+            foreign |= {k for k in SIZE_KEYS if settings[k] and k not in sizes_taken_by(code)}
+        foreign |= {"epochs", "eval_interval"} - {*self.changed} if settings["max_steps"] else set()
+        foreign |= {"vocab_size"} - {*self.changed} if settings["tokenizer"] == "bytes" else set()
         settings = {key: value for key, value in settings.items() if key not in foreign}
         if is_own_text(problem) and self._lender(problem) != problem:
             settings |= self._cut_to_size(problem, model.settings | self.without_none(settings))
@@ -122,7 +140,11 @@ class _Parameters(StudyParameters, Recipe):
 class NoiseParameters(_Parameters):
     """Figures show the first of `seeds`. Findings use them all."""
 
-    unused: ClassVar[dict[str, str]] = _Parameters.unused | {"epochs": "noise_epochs"}
+    unused: ClassVar[dict[str, str]] = _Parameters.unused | {
+        "epochs": "noise_epochs",
+        "max_steps": "noise_epochs",
+    }
+    unused |= dict.fromkeys(["tune", "tune_by", "tuning_seed"], "")
 
     noise_epochs: Annotated[Several[CountOrZero], Field(min_length=1)] = Field(default=[0])
     draw_batches: bool = False
@@ -172,7 +194,8 @@ class Parameters(_Parameters):
     families: Several[Annotated[str, one_of(*FAMILIES)]] = Field(default=list(FAMILIES))
     methods: Several[Method] = Field(default=[])  # none: all
     sweep_methods: Several[Method] = Field(default=[])  # none: each sweep stage's own
-    tuning_seed: Seed | None = None  # none: step sizes are chosen on the judged seeds
+    tuning_seed: Seed | None = None  # type: ignore[assignment]  # none: the judged seeds choose
+    baseline: Method = "adam+m"  # what `variants` are judged against, and their models trained with
     x_axis: Annotated[str, one_of("epoch", "step", "seconds")] = "epoch"
     log_y: bool = True
     band: bool = True
@@ -188,11 +211,38 @@ class Parameters(_Parameters):
     @property
     def own_grids(self) -> dict[str, list[float]]:
         """The optimisers that `variants` adds to every stage, and their step sizes."""
-        names = [variant["optimizer"] for variant in self.variants]
-        require_distinct_names(names)
+        if not all({"optimizer", "model"} & set(variant) for variant in self.variants):
+            raise UserError("`variants`: give each an `optimizer` or a `model`")
+        names = [variant["optimizer"] for variant in self.variants if "model" not in variant]
+        require_distinct_names([*names, *(variant.get("model") for variant in self.variants)])
         if len(set(names)) < len(names):
             raise UserError("`variants` has an optimiser twice; list all its `rates` in one entry")
-        return {v["optimizer"]: sorted(v.get("rates") or USUAL_RATES) for v in self.variants}
+        return dict.fromkeys([*names, *filter(is_an_idea, [self.baseline])], USUAL_RATES)
+
+    @property
+    def baseline_label(self) -> str:
+        return label(self.baseline.removesuffix("+m"), self.baseline.endswith("+m"))
+
+    def models(self) -> dict[str, Layer]:
+        """The variants that have a `model`, by its name."""
+        found: dict[str, Layer] = {short_name(v["model"]): v for v in self.variants if "model" in v}
+        if len(found) < sum("model" in each for each in self.variants):
+            raise UserError("`variants` has a model twice; keep one")
+        return found
+
+    def model_runs(self, names: Iterable[str], problem: str) -> list[OptimizerConfig]:
+        """With small batches: the problem's own model, then these of `variants`, tuned alike."""
+        stages = [stage for stage in self._stages(problem) if stage["stage"] == "small"]
+        runs: dict[str, OptimizerConfig] = {}
+        for stage, variant in itertools.product(stages, map(self.models().__getitem__, names)):
+            method = variant.get("optimizer", self.baseline)
+            rates = self._rates_by_method(problem, stage).get(method, USUAL_RATES)
+            for each in (
+                {k: v for k, v in variant.items() if k not in ("model", "chosen")},
+                variant,
+            ):
+                runs |= {run.id: run for run in self._tuned(problem, stage, method, rates, each)}
+        return list(runs.values())
 
     def ideas(self) -> dict[str, str]:
         """The optimisers that no paper has, by the names that figures give them."""
@@ -265,40 +315,38 @@ class Parameters(_Parameters):
     ) -> list[OptimizerConfig]:
         key = (problem, repr(stage), method)
         if key not in self._made:  # several figures show each grid
-            fixed = STAGE_SETTINGS.get(stage["stage"], {}) | {
-                "optimizer": method.removesuffix("+m"),
-                "momentum": MOMENTUM if method.endswith("+m") else 0.0,
-            }
-            layers = self._layers(problem, stage)
-            self._made[key] = [
-                self._config(problem, *layers, **fixed, **tuned, lr=lr, seed=seed)
-                for tuned in self._tuned_settings(method)
-                for lr, seed in self._rates_and_seeds(rates, stage.get("chosen", {}).get(method))
-            ]
+            own = (v for v in self.variants if v.get("optimizer") == method and "model" not in v)
+            self._made[key] = self._tuned(problem, stage, method, rates, next(own, {}))
         return self._made[key]
 
-    def _tuned_settings(self, method: str) -> list[dict[str, Any]]:
-        """For one of `variants`, each combination of the values in its `tune`."""
-        variant = next((v for v in self.variants if v["optimizer"] == method), {})
-        shared = {key: variant[key] for key in ("schedule", "warmup_steps") if key in variant}
-        fixed, tune = variant.get("optimizer_args") or {}, variant.get("tune", {})
-        return [
-            shared | {"optimizer_args": fixed | dict(zip(tune, values, strict=True))}
-            for values in itertools.product(*tune.values())
-        ]
-
-    def _rates_and_seeds(self, rates: list[float], chosen: float | None) -> list[tuple[float, int]]:
-        """The tuning seed runs the whole grid. The others run the chosen rate, where the profile
-        has one for this recipe, and else the whole grid too."""
-        if self.tuning_seed is None:
-            return [(lr, seed) for lr in rates for seed in self.seeds]
-        self.require_unjudged("tuning_seed", self.tuning_seed)
-        judged = [chosen] if chosen and not self.recipe_changed else rates
-        return [
-            (lr, seed)
-            for lr in sorted({*rates, *judged})
-            for seed in ([*self.seeds, self.tuning_seed] if lr in judged else [self.tuning_seed])
-        ]
+    def _tuned(
+        self, problem: str, stage: dict[str, Any], method: str, rates: list[float], variant: Layer
+    ) -> list[OptimizerConfig]:
+        """The judged seeds' runs, and the grid's unless the variant has `chosen`."""
+        fixed = STAGE_SETTINGS.get(stage["stage"], {}) | settings_of(variant)
+        fixed |= {
+            "optimizer": method.removesuffix("+m"),
+            "momentum": MOMENTUM * method.endswith("+m"),
+        }
+        grid = {"lr": fixed.pop("rates", None) or rates} | (
+            self.grid_of(variant) if variant else {}
+        )
+        run = self._config(problem, *self._layers(problem, stage), **fixed)
+        is_off = variant and False in (self.tune, variant.get("tune"))
+        if is_off or ("lr" in variant and "lr" not in self.grid_of(variant)):
+            grid["lr"] = [variant.get("lr") or grid["lr"][len(grid["lr"]) // 2]]
+        usual = (
+            None
+            if self.recipe_changed or "model" in variant
+            else stage.get("chosen", {}).get(method)
+        )
+        chosen, name = (
+            self.chosen_for(variant),
+            short_name(variant["model"]) if "model" in variant else "",
+        )
+        return self.tuned(
+            run, grid, chosen or (usual and {"lr": usual}), with_grid=not chosen, name=name
+        )
 
     def _layers(self, problem: str, stage: dict[str, Any]) -> list[dict[str, Any]]:
         """`by_problem` yields to the user's own stage, but not to the paper's."""

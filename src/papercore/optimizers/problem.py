@@ -2,17 +2,19 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from papercore.optimizers import methods, pretrained
-from papercore.optimizers.batches import Batch, Batches, Examples, ImageExamples, Stream
-from papercore.optimizers.classifier import Classifier
-from papercore.optimizers.config import OptimizerConfig
+from papercore.optimizers import methods, own_model, pretrained
+from papercore.optimizers.batches import SIDE, Batch, Batches, Examples, ImageExamples, Stream
+from papercore.optimizers.classifier import as_classifier
+from papercore.optimizers.config import MEASURED, OptimizerConfig
 from papercore.optimizers.data import load_splits, vocabulary
 from papercore.optimizers.datasets import DATASETS
+from papercore.optimizers.gpt import GPT
 from papercore.optimizers.images import MEAN_AND_STD
 from papercore.optimizers.language import SmallTransformer, TransformerXL
 from papercore.optimizers.spans import SpanModel, Windows
@@ -24,6 +26,11 @@ from papercore.training.run import seeded
 from papercore.training.updater import FROM_TORCH, Updater
 
 CPU_IMAGES, GPU_IMAGES = 256, 4096  # evaluated at once
+LANGUAGE_MODELS: dict[str, Callable[..., nn.Module]] = {
+    "transformer_encoder": SmallTransformer,
+    "transformer_xl": TransformerXL,
+    "gpt": GPT,
+}
 METHODS = {
     "normalized_gd": methods.NormalizedGD,
     "sign_descent": methods.SignDescent,
@@ -35,10 +42,12 @@ METHODS = {
 class Problem:
     """`training` is cut as the config says. `splits` are whole and in order, for evaluation."""
 
-    def __init__(self, config: OptimizerConfig, device: torch.device) -> None:
+    def __init__(
+        self, config: OptimizerConfig, device: torch.device, cache: Path | None = None
+    ) -> None:
         self.config, self.device = config, device
-        data = load_splits(config)
-        words = len(vocabulary(config)) if config.data_kind == "text" else 0
+        data = load_splits(config, cache)
+        self.words = words = len(vocabulary(config, cache)) if config.data_kind == "text" else 0
         self.model = build_model(config, words).to(device)
         self.carried: dict[str, Any] = {"memory": []}  # from one micro-batch to the next
         examples = {split: self._on_device(rows) for split, rows in data.items()}
@@ -52,6 +61,9 @@ class Problem:
         self.splits = {
             name: Batches.whole(rows, at_once, device) for name, rows in examples.items()
         }
+        if config.max_steps:  # or measuring a large text would take longer than training on it
+            most = max(1, MEASURED // (at_once * examples["train"].targets_per_row))
+            del self.splits["train"].sizes[most:]
 
     def feed(self, step: Callable[..., Any], index: int, weight: float, *draw: int) -> Tensor:
         """Call `step` with what `loss` needs for a micro-batch, and return that loss. `draw` fixes
@@ -59,7 +71,7 @@ class Problem:
         config = self.config
         if not self.model.training:
             self.model.train()
-        if config.dropout or config.attention_dropout:
+        if config.dropout or config.attention_dropout or "model" in config.own_code:
             seed_draws(self.device, config.seed, *draw, index)
         rows, on_host = self.training.rows(index, (config.seed, *draw) if config.shuffle else None)
         memory = self._memory(index) if config.mem_len else []
@@ -74,13 +86,13 @@ class Problem:
         return self.feed(functools.partial(self.loss, self.model), index, weight, *draw)
 
     def loss(
-        self, model: Classifier, rows: Tensor, on_host: Any, weight: float, *earlier: Tensor
+        self, model: nn.Module, rows: Tensor, on_host: Any, weight: float, *earlier: Tensor
     ) -> tuple[Tensor, ...]:
         """Add the gradient of `weight` times these rows' summed loss. Returns that loss, and then
         Transformer-XL's new memory."""
         batch, memory = self.training.examples.take(rows, on_host), list(earlier)
         features = self._features(batch, memory, self.config.mem_len)
-        return model.backward(features, batch.targets, weight), *memory
+        return as_classifier(model).backward(features, batch.targets, weight), *memory
 
     def probe_batch(self) -> probes.ProbeBatch:
         """The first micro-batch, unshuffled."""
@@ -90,7 +102,9 @@ class Problem:
             batch.targets.clone(),
         )
         given = inputs[0] if len(inputs) == 1 else inputs
-        return probes.ProbeBatch.of(given, targets, lambda model: model.mean_loss(inputs, targets))
+        return probes.ProbeBatch.of(
+            given, targets, lambda model: as_classifier(model).mean_loss(inputs, targets)
+        )
 
     @torch.no_grad()
     def evaluate(self, split: str, index: int) -> dict[str, float]:
@@ -102,7 +116,7 @@ class Problem:
         if self.config.eval_mem_len:
             carried["memory"] = self._memory(index)
         features = self._features(batch, carried["memory"], self.config.eval_mem_len)
-        sums = self.model.sums(features, batch.targets)
+        sums = as_classifier(self.model).sums(features, batch.targets)
         carried["sums"] = sums + carried["sums"].to(self.device) if index else sums
         if isinstance(examples, Windows):
             spans = examples.decode(index * batches.sizes[0], features)
@@ -122,7 +136,9 @@ class Problem:
         return [layer.to(self.device) for layer in self.carried["memory"]] if index else []
 
     def _features(self, batch: Batch, memory: list[Tensor], mem_len: int | None) -> Tensor:
-        return self.model.features(*batch.inputs, *(memory, mem_len) if mem_len else ())
+        return as_classifier(self.model).features(
+            *batch.inputs, *(memory, mem_len) if mem_len else ()
+        )
 
     def _on_device(self, rows: Any) -> Examples:
         config = self.config
@@ -135,23 +151,24 @@ class Problem:
         return Stream(rows, min(config.batch_size, fitting), self.device)
 
 
-def build_model(config: OptimizerConfig, words: int = 0) -> Classifier:
+def build_model(config: OptimizerConfig, words: int = 0) -> nn.Module:
     keys = {"d_model", "d_mlp", "d_head", "n_layers", "n_heads", "dropout", "attention_dropout"}
     shape = config.model_dump(include=keys, exclude_none=True)
     with seeded(config.seed):
+        if code := config.own_code.get("model"):
+            return own_model.build(config, code, words or DATASETS[config.dataset].classes)
         if config.weights:
             return SpanModel(config.weights, **shape)
         if config.data_kind == "text":
-            kind = TransformerXL if config.model == "transformer_xl" else SmallTransformer
-            return kind(words, **shape)
+            return LANGUAGE_MODELS[config.model](words, **shape)
         channels = len(MEAN_AND_STD[config.dataset][0])
         if config.n_outputs:
             return ResNet(config.model, channels, config.n_outputs)
         return LeNet5(channels, DATASETS[config.dataset].classes)
 
 
-def restore(config: OptimizerConfig, weights: dict[str, Any]) -> Classifier:
-    words = len(weights["readout.weight"]) if config.data_kind == "text" else 0
+def restore(config: OptimizerConfig, weights: dict[str, Any], words: int = 0) -> nn.Module:
+    words = words or (len(weights["readout.weight"]) if config.data_kind == "text" else 0)
     model = build_model(config, words)
     model.load_state_dict(weights)
     return model
@@ -159,14 +176,27 @@ def restore(config: OptimizerConfig, weights: dict[str, Any]) -> Classifier:
 
 def check(config: OptimizerConfig) -> bool:
     """The user's code on the real model. Probes wait until the data is there."""
-    model = build_model(config, words=50)
+    words = 50 if config.data_kind == "text" else 0
+    model = build_model(config, words)
+    if "model" in config.own_code:
+        with seeded(0):
+            channels = 0 if words else len(MEAN_AND_STD[config.dataset][0])
+            inputs = (
+                torch.randint(words, (8, config.length))
+                if words
+                else torch.randn(8, channels, SIDE, SIDE)
+            )
+        own_model.check(config, model, inputs, words or DATASETS[config.dataset].classes)
     batches = len(config.micro_batches(size)) if (size := config.known_size()) else 1000
     updates = 1 if config.full_batch else batches // config.accumulate_steps
     if config.probes and not config.fetches():
         problem = Problem(config, torch.device("cpu"))
         probes.measure(config, problem.model, problem.probe_batch)
     return rehearse(
-        config, model, functools.partial(build_optimizer, config), config.epochs * updates
+        config,
+        model,
+        functools.partial(build_optimizer, config),
+        config.max_steps or config.epochs * updates,
     )
 
 

@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 from papercore.data import corpora
@@ -31,10 +32,24 @@ def read(origin: Origin) -> dict[str, list[str]]:
 
 def _split(file: Path) -> dict[str, list[str]]:
     """A user's text: its first eight tenths to train on, then a tenth for each held-out split."""
+    lines = map(WORD.findall, _own_lines(file))
+    return _in_tenths(file, [sys.intern(word) for line in lines if line for word in (*line, END)])
+
+
+def _own_lines(file: Path) -> list[str]:
     if len(content := read_bytes(file)) > MAX_BYTES:
         raise UserError(f"{file} holds over {MAX_BYTES:,} bytes; use a part of it")
-    lines = (WORD.findall(normalize("NFC", line)) for line in split_lines(content, file))
-    words = [sys.intern(word) for line in lines if line for word in (*line, END)]
+    return [normalize("NFC", line) for line in split_lines(content, file)]
+
+
+def as_written(origin: Origin) -> dict[str, str]:
+    """The same splits, for a tokenizer."""
+    if is_own_text(origin.dataset):
+        return _in_tenths(file := locate_own(origin.dataset), "\n".join(_own_lines(file)))
+    return {s: "\n".join(map(" ".join, _lines(origin, s))) for s in SPLITS}
+
+
+def _in_tenths(file: Path, words: Any) -> dict[str, Any]:
     if len(words) < MIN_WORDS:
         raise UserError(
             f"{file} has {len(words):,} words and signs, too few to split; give it {MIN_WORDS}"

@@ -6,6 +6,7 @@ in the middle of a full batch.
 
 import functools
 import itertools
+import math
 from typing import Any
 
 import torch
@@ -18,15 +19,25 @@ from papercore.training.run import Run
 
 
 def train(config: OptimizerConfig, run: Run) -> None:
-    problem = Problem(config, run.device)
+    problem = Problem(config, run.device, run.store.cache)
+    if "model" in config.own_code:
+        run.note(built_with={"words": problem.words})
     groups = updates(config, len(problem.training))
-    optimizer = build_optimizer(config, problem.model, config.epochs * len(groups), problem.loss)
+    total = config.max_steps or config.epochs * len(groups)
+    optimizer = build_optimizer(config, problem.model, total, problem.loss)
     probes.attach(config, run, problem.model, problem.probe_batch)
     weights = {group: 1 / problem.training.targets(group) for group in groups}
-    program: list[tuple[range | str, int]] = [(group, i) for group in groups for i in group]
+    # A round is some updates, then an evaluation. It is an epoch, unless the run has `max_steps`.
+    sizes = (
+        [max(map(len, groups))] * config.eval_interval if config.max_steps else [*map(len, groups)]
+    )
+    rounds, every = math.ceil(total / len(sizes)), 1 if config.max_steps else config.eval_interval
+    program: list[tuple[int | str, int]] = [
+        (n, i) for n, size in enumerate(sizes) for i in range(size)
+    ]
     program += [(split, i) for split, rows in problem.splits.items() for i in range(len(rows))]
     row: dict[str, Any] = {}
-    numbers, carried = {group: number for number, group in enumerate(groups)}, problem.carried
+    carried = problem.carried
 
     def gradient_afresh(group: range, epoch: int) -> Tensor:
         """For an optimiser that asks for more than one, such as SAM."""
@@ -35,30 +46,36 @@ def train(config: OptimizerConfig, run: Run) -> None:
         return torch.stack(losses).sum()
 
     for step in run.steps(
-        (config.epochs + 1) * len(program),  # epoch 0 only evaluates
+        (rounds + 1) * len(program),  # round 0 only evaluates
         model=problem.model,
         optimizer=optimizer,
         gradient=Gradient(problem.model),
         carried=problem.carried,
         row=row,
     ):
-        epoch, place = divmod(step, len(program))
+        round_, place = divmod(step, len(program))
         job, index = program[place]
-        if isinstance(job, range):
-            if not epoch:
+        if isinstance(job, int):
+            done = (round_ - 1) * len(sizes) + job
+            epoch, group = done // len(groups) + 1, groups[done % len(groups)]
+            if not (0 <= done < total and index < len(group)):
                 continue
-            optimizer.begin((epoch - 1) * len(groups) + numbers[job])
-            if index == job[0] and optimizer.needs_closure:
+            optimizer.begin(done)
+            if not index and optimizer.needs_closure:
                 carried["memory before"] = list(carried["memory"])
-            updates_now = index == job[-1] and not optimizer.needs_closure
-            problem.feed(optimizer if updates_now else optimizer.add, index, weights[job], epoch)
-            if index == job[-1] and optimizer.needs_closure:
-                optimizer.update(functools.partial(gradient_afresh, job, epoch))
-        elif epoch % config.eval_interval == 0 or epoch == config.epochs:
+            is_last = index + 1 == len(group)
+            update = optimizer if is_last and not optimizer.needs_closure else optimizer.add
+            problem.feed(update, group[index], weights[group], epoch)
+            if is_last and optimizer.needs_closure:
+                optimizer.update(functools.partial(gradient_afresh, group, epoch))
+        elif round_ % every == 0 or round_ == rounds:
             optimizer.eval()
             row |= problem.evaluate(job, index)
             if place + 1 == len(program):
-                run.log(epoch=epoch, step=epoch * len(groups), **row)
+                done = min(total, round_ * len(sizes))
+                run.log(epoch=done / len(groups) if config.max_steps else round_, step=done, **row)
+        if place + 1 == len(program) and "model" in config.own_code:
+            optimizer.check_graphs()  # it may act otherwise by now
     run.keep("last", problem.model.state_dict())
 
 

@@ -16,7 +16,7 @@ def absent_figures(plan: Plan) -> dict[str, dict[str, Any]]:
     if not (ids := session.absent(plan.needs)):
         return {}
     try:
-        needs = planning.plan(plan.notebook, plan.injected | {"figures": ids}).needs
+        needs = planning.plan(plan.notebook, plan.injected | {"figures": ids}).listed
     except UserError:  # the profile's sizes do not suit them
         return {}
     have, found = {config.id for config in plan.configs}, {}

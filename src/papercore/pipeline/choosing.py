@@ -153,9 +153,14 @@ def runs_of(needs: Needs) -> list[RunConfig]:
 
 
 def _covers(name: str, id: str) -> bool:
-    """`fig1` covers `fig1b` and `fig1btop`, but not `fig10a`. A claim covers only itself."""
-    return id == name or (
-        id.startswith(name)
-        and (id[len(name)].isalpha() or (id.startswith("own-") and id[len(name)] == "-"))
-        and "/" not in id
+    """`fig1` covers `fig1b` and `fig1btop`, but not `fig10a`. A claim covers only itself, and `own`
+    all that comes of the user's ideas."""
+    return (
+        id == name
+        or (name == "own" and id.startswith("own-"))
+        or (
+            id.startswith(name)
+            and (id[len(name)].isalpha() or (id.startswith("own-") and id[len(name)] == "-"))
+            and "/" not in id
+        )
     )

@@ -27,6 +27,8 @@ from papercore.pipeline.training import NO_TRAIN, READ_EXPORT
 from papercore.pipeline.watched_kernel import RECORD
 from papercore.report.results import Results
 from papercore.scheduling.dispatch import Dispatch
+from papercore.scheduling.queue import Failure
+from papercore.store.config import RunConfig
 from papercore.store.export import export
 from papercore.store.imported import ImportedStore
 from papercore.store.store import Store, distinct
@@ -59,25 +61,40 @@ def run_notebooks(
     store, device = plans[0].store, plans[0].session.values["device"]
     train = train and not isinstance(store, ImportedStore)
     local = Store(store.outputs)
-    wanted = [config for plan in plans for config in finding.to_train(plan.store, plan.configs)]
+    plans, asked, failed_runs = list(plans), set[str](), list[Failure]()
+    waiting = {n: {config.id for config in plan.configs} for n, plan in enumerate(plans)}
+
+    def wanted() -> list[RunConfig]:
+        found = [c for n in waiting for c in finding.to_train(plans[n].store, plans[n].configs)]
+        failed = {c.id for c in found if c.id in asked and not local.folder(c).is_finished()}
+        return [c for c in found if failed.isdisjoint(each.id for each in (c, *c.parents()))]
+
     if train and not dispatch.sees_the_end:
-        dispatch.train(local, wanted, device)
+        dispatch.train(local, wanted(), device)
+        if not all(plan.is_settled for plan in plans):
+            return Result("These jobs tune. Once they have ended, run the same command again.", [])
         return Result("Once the jobs have ended, `papercore run` draws the figures.", [])
-    waiting = [(plan, {config.id for config in plan.configs}) for plan in plans]
     started: list[tuple[Plan, Future[str | None]]] = []
     abort = threading.Event()
     kernels = ThreadPoolExecutor(min(dispatch.jobs or MAX_KERNELS, MAX_KERNELS))
 
-    def start_those_ready(unfinished: set[str]) -> None:
-        for plan, ids in list(waiting):
-            if ids.isdisjoint(unfinished):
-                waiting.remove((plan, ids))
-                rivals = [future for other, future in started if _are_rivals(plan, other)]
-                started.append((plan, kernels.submit(_execute, plan, force, abort, rivals)))
+    def start_those_ready(unfinished: set[str], is_the_end: bool = False) -> None:
+        for number, ids in list(waiting.items()):
+            if is_the_end or (plans[number].is_settled and ids.isdisjoint(unfinished)):
+                del waiting[number]
+                rivals = [future for other, future in started if _are_rivals(plans[number], other)]
+                job = kernels.submit(_execute, plans[number], force, abort, rivals)
+                started.append((plans[number], job))
 
     try:
-        failed_runs = dispatch.train(local, wanted, device, start_those_ready) if train else []
-        start_those_ready(set())
+        while train:  # the grids, then any extensions of them, then their judged seeds
+            failed_runs += dispatch.train(local, runs := wanted(), device, start_those_ready)
+            asked |= {config.id for config in runs}
+            for number in (n for n in waiting if not plans[n].is_settled):
+                plans[number] = replace(plans[number])  # which chooses anew
+                waiting[number] = {config.id for config in plans[number].configs}
+            train = any(config.id not in asked for config in wanted())
+        start_those_ready(set(), is_the_end=True)
         problems = [(plan, future.result()) for plan, future in started]
     finally:
         abort.set()
@@ -104,7 +121,7 @@ def run_notebooks(
 
 def _are_rivals(plan: Plan, other: Plan) -> bool:
     """The second must see which of its files and claims the first has taken."""
-    return plan.session.folder == other.session.folder and bool({*plan.needs} & {*other.needs})
+    return plan.session.folder == other.session.folder and bool({*plan.listed} & {*other.listed})
 
 
 def _execute(

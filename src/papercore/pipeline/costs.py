@@ -76,6 +76,8 @@ def describe(plans: Sequence[Plan], jobs: int | None, stack: int | None) -> str:
     note += (
         f" That leaves out {counted(untimed, 'run')} that could not be timed." if untimed else ""
     )
+    if pending := sum(config.is_pending for config in missing):
+        note += f" {counted(pending, 'run')} will follow from tuning, whose grids may grow."
     workers = layout.describe()
     return "\n".join([*lines, f"About {duration(total.seconds)} with {workers}.{note}"])
 

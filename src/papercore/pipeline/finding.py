@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from papercore.data.folders import checkout
+from papercore.pipeline.choosing import Needs, runs_of
 from papercore.pipeline.profiles import project_root
 from papercore.report.results import SHIPPED
 from papercore.scheduling.devices import say_once
@@ -11,11 +12,13 @@ from papercore.store.config import RunConfig
 from papercore.store.export import StoreWithExport
 from papercore.store.imported import ImportedStore
 from papercore.store.store import Store, with_parents
+from papercore.store.tuning import Tuned
 
 
-def find_runs(own: Store, configs: Sequence[RunConfig], export_of: Sequence[str]) -> Store:
-    """A store that knows each of these runs' folder. With names of results in `export_of`, their
-    exports and the shipped one stand in for runs that the user has not finished.
+def find_runs(own: Store, needs: Needs, export_of: Sequence[str]) -> tuple[Store, Tuned]:
+    """A store that knows each of these runs' folder, and the choices that follow from it. With
+    names of results in `export_of`, their exports and the shipped one stand in for runs that the
+    user has not finished.
 
     Runs from different places are not mixed where that can be avoided. If the user has only some
     and an export has all, the export's are read: `quick` shares a few with `laptop`, and those of
@@ -23,15 +26,19 @@ def find_runs(own: Store, configs: Sequence[RunConfig], export_of: Sequence[str]
     the published one, which gives other ids; an export that has all those runs stands in.
     """
     if not export_of or isinstance(own, ImportedStore):
-        return own
+        return own, Tuned(needs, own)
     found = StoreWithExport(own.outputs, exports := _exports(own.outputs, export_of))
-    others = [config for config in configs if config.standard_id() != config.id]
+    others = [config for config in runs_of(needs) if config.standard_id() != config.id]
     standard = StoreWithExport(own.outputs, exports, by_standard_id=True)
     if found.missing(others) and not standard.missing(others):
         say_once(f"Your {others[0].title()} is not the standard text. The export's runs used that.")
         found = standard
     alone = StoreWithExport(own.outputs, exports, found.by_standard_id, exports_alone=True)
-    return alone if own.missing(configs) and not alone.missing(configs) else found
+    if own.missing(runs_of(Tuned(needs, own).needs)) and not alone.missing(
+        runs_of((tuned := Tuned(needs, alone)).needs)
+    ):
+        return alone, tuned
+    return found, Tuned(needs, found)
 
 
 def _exports(outputs: Path, names: Sequence[str]) -> list[Path]:
@@ -42,10 +49,11 @@ def _exports(outputs: Path, names: Sequence[str]) -> list[Path]:
 
 
 def to_train(store: Store, configs: Sequence[RunConfig]) -> list[RunConfig]:
-    """All but what an export covers. It has no weights, so a run that is still to be measured
-    is trained again."""
+    """All but those still to be tuned, and what an export covers. It has no weights, so a
+    run that is still to be measured is trained again."""
     local = Store(store.outputs)
-    return with_parents(c for c in configs if store.folder(c) == local.folder(c))
+    ready = (config for config in configs if not config.is_pending)
+    return with_parents(c for c in ready if store.folder(c) == local.folder(c))
 
 
 def how_to_get(store: Store, profile: str) -> str:

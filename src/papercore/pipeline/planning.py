@@ -16,6 +16,7 @@ from papercore.pipeline.profiles import find_profile, read_profile
 from papercore.pipeline.session import Session
 from papercore.store.config import RunConfig
 from papercore.store.store import Store, distinct
+from papercore.store.tuning import Tuned
 
 FLAGS = {"profile": "--profile {}", "jobs": "--jobs {}", "train": "--no-train or --reuse-export"}
 EXCEPTIONS = ("by_task", "by_problem", "stages")
@@ -25,17 +26,30 @@ EXCEPTIONS = ("by_task", "by_problem", "stages")
 class Plan:
     notebook: Notebook
     session: Session
-    needs: Needs
+    listed: Needs  # by its plan cell
     injected: dict[str, Any]  # what papermill is to pass on
     reads_export: bool = False
+
+    @cached_property
+    def _found(self) -> tuple[Store, Tuned]:
+        return self.session.find(self.listed, self.reads_export)
+
+    @property
+    def needs(self) -> Needs:
+        """With each choice that finished runs allowed when this was first asked."""
+        return self._found[1].needs
+
+    @property
+    def is_settled(self) -> bool:
+        return self._found[1].is_settled
 
     @cached_property
     def configs(self) -> list[RunConfig]:
         return runs_of(self.needs)
 
-    @cached_property
+    @property
     def store(self) -> Store:
-        return self.session.find(self.configs, self.reads_export)
+        return self._found[0]
 
     def makes(self, claim: dict[str, Any]) -> bool:
         """Those of `session.compare` are in no plan, and are made whenever the notebook runs."""
@@ -89,13 +103,13 @@ def plan_notebooks(
     plans = [_plan_with(n, {"profile": profile} | given, changes[n]) for n in notebooks]
     sessions = [each.session for each in plans]
     require_figures({name for s in sessions for name in s.values["figures"]}, sessions)
-    if not any(each.needs for each in plans):
+    if not any(each.listed for each in plans):
         raise UserError("these parameters select no figure and no claim; widen them")
     for key in ("outputs", "device", "source"):
         if len({session.values[key] for session in sessions}) > 1:
             raise UserError(f"`{key}` differs between the notebooks; give one with --{key}")
-    plans = [each for each in plans if each.needs]
-    idle = [each.session.overridden(each.needs) for each in plans]
+    plans = [each for each in plans if each.listed]
+    idle = [each.session.overridden(each.listed) for each in plans]
     for key in set[str]().union(*idle):
         if all(
             key in keys for p, keys in zip(plans, idle, strict=True) if key in p.session.changed
@@ -116,7 +130,7 @@ def _plan_with(notebook: Notebook, values: dict[str, Any], changes: dict[str, An
         if name not in changes and any(same & set(entry) for entry in resolved.get(name) or [])
     }
     second = plan(notebook, values | without | changes) if without else first
-    return first if second is first or second.configs == first.configs else second
+    return first if second is first or runs_of(second.listed) == runs_of(first.listed) else second
 
 
 def names_of(notebook: Notebook, profile: str) -> Names:

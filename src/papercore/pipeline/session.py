@@ -20,6 +20,7 @@ from papercore.report.results import Results, effects_of, file_name
 from papercore.store.config import Measurement, RunConfig, digest
 from papercore.store.parameters import StudyParameters
 from papercore.store.store import Store, distinct, with_parents
+from papercore.store.tuning import TUNING
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,6 +64,7 @@ class Session(Training):
             say(f"An experiment: {', '.join(self.changed)} {verb} from the {self.profile} profile.")
         say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
         self._load(needs)
+        needs = self.needs
         self._findings, self._compared = {}, {}
         self._destination.begin(
             self.would_lose(needs, self.store),
@@ -257,7 +259,16 @@ class Session(Training):
         return self._stems[id]
 
     def _scale(self, runs: Sequence[RunConfig]) -> str:
-        return scale(runs, self.values.get("tuning_seed", self.values.get("selection_seed")))
+        seed = (
+            self.values.get("selection_seed")
+            if "selection_seed" in self.values
+            else self.parameters.tuning_seed
+        )
+        text = scale(runs, None if seed in self.parameters.seeds else seed)
+        tuned = dict.fromkeys(run.label() for run in runs if run.tuning)
+        if tuned and len(tuned) < len({run.label() for run in runs}):
+            text += f" · tuned: {', '.join(tuned)}"
+        return text
 
     def _save_settings(self, id: str, runs: Sequence[RunConfig]) -> dict[str, Any]:
         from papercore.analysis.tables import save_csv
@@ -273,6 +284,6 @@ class Session(Training):
     def _is_selected(self, id: str) -> bool:
         self._require_trained()
         self._destination.before_writing()
-        if not (id in self.needs or id in self._offered):
+        if not (id in self.needs or id in (*self._offered, TUNING)):
             say(f"{id} has no runs. In the plan cell, list them as needs[{id!r}].")
         return id in self.needs

@@ -1,5 +1,6 @@
 """The second part of a `Session`: getting its runs, and reading them as frames."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,6 +26,7 @@ from papercore.store.config import Measurement, RunConfig
 from papercore.store.folder import DamagedRunError
 from papercore.store.imported import ImportedStore
 from papercore.store.store import Store, with_parents
+from papercore.store.tuning import TUNING, Tuned
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,6 +44,7 @@ class Training(Choosing):
         self._destination = Destination(usual, self.notebook, self._namespace, self._given.start)
         recall.use(lambda: facts_in([*sorted(outputs.glob("*")), usual, self.folder]))
         self.export_suffices = self._trained = False
+        self._tuned = Tuned({}, self.store)
         self._damaged: dict[str, DamagedRunError] = {}
 
     @property
@@ -49,21 +52,20 @@ class Training(Choosing):
         """That of its results."""
         return self._destination.folder
 
-    def find(self, configs: Sequence[RunConfig], reads_export: bool) -> Store:
+    def find(self, needs: Needs, reads_export: bool) -> tuple[Store, Tuned]:
         names = [self.profile, self._destination.usual.name, self.folder.name]
-        return finding.find_runs(self._own, configs, names if reads_export else [])
+        return finding.find_runs(self._own, needs, names if reads_export else [])
 
     def read_export_if_complete(self, needs: Needs) -> None:
         """Have `papercore run` read the shipped runs, if nothing is then left to train."""
-        configs = runs_of(needs)
-        found = self.find(configs, reads_export=True)
-        self.export_suffices = not found.missing(configs)
+        found, tuned = self.find(needs, reads_export=True)
+        self.export_suffices = not found.missing(runs_of(tuned.needs))
 
     def describe(self, needs: Needs) -> "pd.DataFrame":
         """For each data set and kind of run: how many, and roughly how long on one core."""
         import pandas as pd
 
-        runs = runs_of(needs)
+        runs = runs_of(self.find(needs, reads_export=True)[1].needs)
         rows = [(run.data_name(), getattr(run, "kind", "training"), run.cost()) for run in runs]
         groups = pd.DataFrame(rows, columns=["data", "kind", "seconds"]).groupby(
             ["data", "kind"], sort=False
@@ -73,7 +75,7 @@ class Training(Choosing):
 
     def _load(self, needs: Needs) -> None:
         """Train what is missing, as far as `train` allows."""
-        configs, train = runs_of(needs), self.values["train"]
+        train = self.values["train"]
         commanded = bool(os.environ.get(NO_TRAIN))
         may_train = not (commanded or train is False or self.imported)
         reads_export = os.environ.get(READ_EXPORT) if commanded else not train
@@ -81,19 +83,27 @@ class Training(Choosing):
             raise unheeded.refusal(key)
         for name in self._ideas:
             cells.checked(name)
-        if may_train:
-            self._own.reopen_damaged(configs)
-        self.store = self.find(configs, bool(reads_export))
-        if (missing := self.store.missing(configs)) and may_train:
+        asked: set[str] = set()
+        while True:  # a grid, then any extension of it, then the judged seeds
+            self.store, self._tuned = self.find(needs, bool(reads_export))
+            configs = runs_of(self._tuned.needs)
+            if may_train:
+                self._own.reopen_damaged(configs)
+            missing = self.store.missing(configs)
+            if not (may_train and (new := {c.id for c in missing if not c.is_pending} - asked)):
+                break
+            asked |= new
             self._train(finding.to_train(self.store, configs))
-        else:
+        if not asked:
             say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
             if missing and (hint := finding.how_to_get(self.store, self.profile)):
                 say(hint)
         self._damaged = self.store.damaged(configs)
         for error in self._damaged.values():
             say(f"{error.run} is damaged: {error.problem}; {error.remedy}.")
-        self.needs, self._trained = needs, True
+        self.needs, self._trained = self._tuned.needs, True
+        if isinstance(needs, dict):  # so that the notebook's own list has the chosen runs too
+            needs.update(self.needs)
 
     def _train(self, configs: list[RunConfig]) -> None:
         device, jobs = self.values["device"], self.values["jobs"]
@@ -111,6 +121,27 @@ class Training(Choosing):
             raise UserError(f"{id!r} is not selected; {suggest(id, self.needs)}")
         return self._frame(self.needs[id])
 
+    def grids(self, frame: "pd.DataFrame") -> "pd.DataFrame":
+        """For the grids in a frame: a row for each value of each tuned key, with the other keys at
+        their chosen values. Its `score` is the run's `metric`."""
+        import pandas as pd
+
+        rows, runs = [], frame.drop_duplicates("run").set_index("run")
+        for tuning, choice in self._tuned.choices.values():
+            for setting, score in choice.tried if choice.best else ():
+                names = [self.store.folder(run).path.name for run in tuning.runs_at([setting])]
+                differing = [key for key in setting if setting[key] != (choice.used or {})[key]]
+                for key, name in itertools.product(setting, runs.index.intersection(names)):
+                    if differing in ([], [key]):
+                        row = {"run": name, **runs.loc[name, ["title", "variant"]], "key": key}
+                        row |= {"value": setting[key], "metric": choice.metric, "score": score}
+                        rows.append(row | {"chosen": not differing})
+        return pd.DataFrame(
+            rows,
+            columns=["run", "title", "variant", "key", "value", "metric", "score", "chosen"],
+            dtype=object,
+        ).astype({"score": float, "chosen": bool})
+
     def results(self, id: str) -> Any:
         """The grids that the same runs have measured, as `attention.Landscapes`."""
         from papercore.attention.landscapes import Landscapes
@@ -121,13 +152,14 @@ class Training(Choosing):
         from papercore.analysis.frames import frame_of
 
         runs = ((config, self.store.folder(config)) for config in configs)
-        frame = frame_of(runs, self.parameters.varied_keys())
+        frame = frame_of(runs, self.parameters.varied_keys(), self._tuned.columns)
         if any(isinstance(config, LandscapeConfig) for config in configs):
             frame.attrs["source"] = lambda: (self.store, configs)  # see `Landscapes.of`
         return frame
 
     def _sound_training_runs(self) -> list[RunConfig]:
-        sound = (config for config in runs_of(self.needs) if config.id not in self._damaged)
+        shown = {id: runs for id, runs in self.needs.items() if id != TUNING}
+        sound = (config for config in runs_of(shown) if config.id not in self._damaged)
         return [config for config in sound if not isinstance(config, Measurement)]
 
     def _damage_in(self, runs: Sequence[RunConfig]) -> str:

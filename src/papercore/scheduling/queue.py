@@ -118,14 +118,15 @@ def prepared(
 
 def _prerequisites(configs: Sequence[RunConfig]) -> dict[str, list[str]]:
     after = {config.id: [parent.id for parent in config.parents()] for config in configs}
-    families: dict[str, list[RunConfig]] = {}
-    for config in (config for config in configs if "epochs" in config.record):
-        families.setdefault(config.id_with(epochs=None), []).append(config)
+    families: dict[str, list[tuple[RunConfig, int]]] = {}
+    for config in configs:
+        if key := config.length_key():
+            families.setdefault(config.id_with(**{key: None}), []).append(
+                (config, config.record[key])
+            )
     for family in families.values():
-        for config in family:
-            after[config.id] += [
-                c.id for c in family if c.record["epochs"] in config.continues_from()
-            ]
+        for config, _ in family:
+            after[config.id] += [c.id for c, length in family if length in config.continues_from()]
     return after
 
 

@@ -105,6 +105,9 @@ class RunConfig(Labels, Costs):
             return _queued_config, (self.model_dump() | self.located(), self.record)
         return super().__reduce_ex__(protocol)
 
+    def __getstate__(self) -> dict[Any, Any]:
+        return super().__getstate__() | {"__dict__": vars(self) | {"tuning": None}}
+
     def anew(self) -> "RunConfig":
         """A user's config, as an instance of the class that their file gives now."""
         return _queued_config(self.model_dump() | self.located(), self.record)
@@ -118,9 +121,23 @@ class RunConfig(Labels, Costs):
         files = [Path(name) for key in self.file_keys if (name := getattr(self, key))]
         return hash_files(*files) if files else "none"
 
+    def length_key(self) -> str | None:
+        """The setting that says how long it trains, if nothing in its loop depends on that."""
+        return None
+
     def continues_from(self) -> range:
-        """Epoch counts of shorter runs that this one can resume from."""
-        return range(0)
+        """The lengths of shorter runs that this one can resume from."""
+        return range(1, getattr(self, key)) if (key := self.length_key()) else range(0)
+
+    @cached_property
+    def tuning(self) -> Any:
+        """The `Tuning` that made it, if any."""
+        return None
+
+    @cached_property
+    def is_pending(self) -> bool:
+        """Whether it only stands for a run whose settings are still to be chosen."""
+        return any(each.is_pending for each in self.lineage()[1:])
 
     def parents(self) -> tuple["RunConfig", ...]:
         """The runs that must finish before this one starts."""
@@ -157,19 +174,23 @@ class RunConfig(Labels, Costs):
                 _checked[key] = found, [watch, *(each.executed().watch for each in code)]
         return bool(_checked[key][0])
 
-    def restore(self, weights: dict[str, Any]) -> "nn.Module":
+    def restore(self, weights: dict[str, Any], **built_with: Any) -> "nn.Module":
         """The run's model, with the weights of one of its checkpoints."""
         restorer = self.restorer or (
             "papercore.training.own_study:restore" if self.is_own_study else ""
         )
         if not restorer:
             raise UserError(f"runs of `{self.study}` have no model")
-        model: nn.Module = pkgutil.resolve_name(restorer)(self, weights)
+        model: nn.Module = pkgutil.resolve_name(restorer)(self, weights, **built_with)
         return model
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A checked copy with changes. Pydantic's own would keep the cached id."""
-        return self.parse({**self.model_dump(), **(update or {})})
+        changes = dict(update or {})
+        if self.tuning and self.is_pending and not {*changes} & {*self.tuning.grid}:
+            return self.tuning.pending(changes.pop("seed", vars(self)["seed"]), **changes)  # type: ignore[no-any-return]
+        parents = {"parent": self.lineage()[-1]} if self.lineage()[1:] else {}
+        return self.parse({**self.model_dump(), **parents, **changes})
 
     @cached_property
     def own_code(self) -> dict[str, OwnCode]:

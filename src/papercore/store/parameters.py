@@ -1,17 +1,23 @@
 """The base of each study's notebook parameters, and the order in which settings override."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, cast
 
-from pydantic import AfterValidator, Field, create_model
+from pydantic import AfterValidator, Field, JsonValue, create_model
 
 from papercore.data.settings import Seed, Settings, Several
 from papercore.errors import UserError
 from papercore.store.config import RunConfig
+from papercore.store.shared_keys import is_an_idea
+from papercore.store.store import Config
+from papercore.store.tuning import Tuning, combinations
 
 Seeds = Annotated[Several[Seed], Field(min_length=1, max_length=1000)]
 Layer = Mapping[str, Any]
 RATE_KEYS = ("lr", "lr_decay")
+Grid = dict[str, Annotated[Several[JsonValue], Field(min_length=1)]]
+MAX_GRID = 1000
 
 
 class Offer(NamedTuple):
@@ -24,16 +30,31 @@ class Offer(NamedTuple):
     shows: str = ""  # what tells it from the others of its kind, such as a metric
 
 
-def optional_keys(config: type[Settings], keys: tuple[str, ...]) -> type[Settings]:
+def optional_keys(
+    config: type[Settings], keys: tuple[str, ...], base: Any = Settings
+) -> type[Settings]:
     """Some of a config's keys with their own checks, but `None` by default: the paper's value."""
     fields = config.model_fields
     optional: dict[str, Any] = {k: (fields[k].rebuild_annotation() | None, None) for k in keys}
-    return create_model("Recipe", __base__=Settings, **optional)
+    return cast(type[Settings], create_model("Recipe", __base__=base, **optional))
 
 
 def entry_of(schema: type[Settings]) -> AfterValidator:
     """Checks a dict against `schema`, and keeps only the keys that it was given."""
     return AfterValidator(lambda values: schema.parse(values).model_dump(include=set(values)))
+
+
+class Tunable(Settings):
+    """What a variant of any study may have, besides keys of the config."""
+
+    tune: Grid | bool | None = None
+    chosen: dict[str, JsonValue] | None = None
+
+
+class _Goal(Settings):
+    metric: str
+    reaches: float | None = None
+    higher: bool | None = None
 
 
 class StudyParameters(Settings):
@@ -42,7 +63,12 @@ class StudyParameters(Settings):
     unused: ClassVar[dict[str, str]] = {}  # names that mean nothing here, and what to set instead
     usual_effect: ClassVar[dict[str, Any]] = {"metric": "train_loss", "margin": 1.1}  # to compare
 
+    usual_goal: ClassVar[dict[str, Any]] = {}  # of tuning; by default, a held-out loss or any other
+
     seeds: Seeds = Field(default=[0, 1, 2])
+    tuning_seed: Seed = 11
+    tune: Grid | bool | None = None  # for each variant that has none of its own
+    tune_by: str | Annotated[dict[str, Any], entry_of(_Goal)] | None = None
     style: str | None = None  # a matplotlib style, or `paper`
     headlines: Several[str] = Field(default=[])  # a claim's main case, where it is not the bare id
     # The session sets these two: what differs from the profile, and the profile's values for it.
@@ -74,6 +100,70 @@ class StudyParameters(Settings):
             settings |= layer
         return settings
 
+    def grid_of(self, variant: Layer, usual: Layer | None = None) -> dict[str, Any]:
+        """The values to try for a variant. A key that it or the user has set stays as it is."""
+        own, shared = variant.get("tune"), self.tune
+        if shared is False or own is False:
+            return {}
+        if isinstance(own, dict):
+            return own
+        grid = shared if isinstance(shared, dict) else usual or {}
+        fixed = {*variant, *(() if grid is shared and "tune" in self.changed else self.changed)}
+        return {key: values for key, values in grid.items() if key not in fixed}
+
+    def tuned(
+        self,
+        run: Config,
+        grid: Layer,
+        chosen: Layer | None = None,
+        *,
+        seeds: Sequence[int] | None = None,
+        with_grid: bool = False,
+        name: str = "",
+    ) -> list[Config]:
+        """`run` on each of `seeds`, at the best of `grid` on the tuning seed, or else at `chosen`.
+        `with_grid` adds the tuning seed's runs. `name` replaces the runs' label in frames."""
+        seeds, fields = self.seeds if seeds is None else seeds, type(run).model_fields
+        if not (grid or chosen):
+            return [run.model_copy(update={"seed": seed}) for seed in seeds]
+        if math.prod(map(len, grid.values())) > MAX_GRID or "seed" in grid:
+            raise UserError(f"`tune`: give at most {MAX_GRID:,} combinations, and no `seed`")
+        chosen, is_own = dict(chosen or {}), is_an_idea(getattr(run, "optimizer", None))
+        is_fixed, fixed = {*grid} <= {*chosen}, {key: [value] for key, value in chosen.items()}
+        grid = fixed | dict(grid) if is_fixed else dict(grid) | fixed
+        own = [k for k in grid if is_own and (k not in fields or k in ("momentum", "beta2"))]
+
+        def typed(key: str, value: Any) -> Any:
+            return value if key in own else getattr(run.model_copy(update={key: value}), key)
+
+        grid = {key: _in_order([typed(key, value) for value in grid[key]]) for key in grid}
+        chosen = {key: typed(key, chosen.get(key, grid[key][0])) for key in grid}
+        is_fixed = is_fixed or all(len(values) == 1 for values in grid.values())
+        goal = {"metric": self.tune_by} if isinstance(self.tune_by, str) else self.tune_by
+        choosers = list(seeds) if self.tuning_seed is None else [self.tuning_seed]
+        tuning = Tuning(
+            run,
+            grid,
+            choosers,
+            goal or self.usual_goal,
+            chosen if is_fixed else None,
+            name,
+            own,
+            self.tuning_seed is None,
+        )
+        tried: list[Any] = tuning.runs_at(combinations(grid))
+        if self.tuning_seed is None:
+            return tried
+        self.require_unjudged("tuning_seed", self.tuning_seed, seeds)
+        judged: list[Any] = [
+            tuning.run(chosen, s) if is_fixed else tuning.pending(s) for s in seeds
+        ]
+        return judged + (tried if with_grid else [])
+
+    def chosen_for(self, variant: Layer) -> Layer | None:
+        is_stale = self.recipe_changed and "variants" not in self.changed and variant.get("tune")
+        return None if is_stale else variant.get("chosen")
+
     @property
     def recipe_changed(self) -> bool:
         """If so, what the profile's file has chosen on a tuning seed no longer applies."""
@@ -93,6 +183,14 @@ class StudyParameters(Settings):
     def varied_keys(self) -> list[str]:
         """The config keys that tell variants apart, besides what their labels already say."""
         return []
+
+
+def _in_order(values: list[Any]) -> list[Any]:
+    return sorted(values) if all(type(value) in (int, float) for value in values) else values
+
+
+def settings_of(variant: Layer) -> dict[str, Any]:
+    return {key: value for key, value in variant.items() if key not in Tunable.model_fields}
 
 
 class OwnParameters(StudyParameters):
@@ -117,8 +215,13 @@ class OwnParameters(StudyParameters):
     def runs(self, **fixed: Any) -> list[RunConfig]:
         """A run for each variant and seed. `fixed` has the last word."""
         recipe = self.model_dump(include=set(self.recipe_keys), exclude_none=True)
-        return [
-            self.config.parse(recipe | variant | fixed | {"seed": seed}, "`variants`")
-            for seed in self.seeds
-            for variant in self.variants or [{}]
-        ]
+        lists = []
+        for variant in self.variants or [{}]:
+            run = self.config.parse(recipe | settings_of(variant) | fixed, "`variants`")
+            asked = Tunable.parse({k: variant.get(k) for k in Tunable.model_fields}, "`variants`")
+            variant = variant | asked.model_dump()
+            grid = {
+                key: values for key, values in self.grid_of(variant).items() if key not in fixed
+            }
+            lists.append(self.tuned(run, grid, self.chosen_for(variant)))
+        return [run for of_a_seed in zip(*lists, strict=True) for run in of_a_seed]

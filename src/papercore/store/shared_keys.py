@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, JsonValue
 from papercore.data.own_code import OR_OWN, is_own, require_distinct_names
 from papercore.data.settings import Several, one_of
 
+SCHEDULES = ("constant", "cosine", "wsd")
 NEWER = {"adamw": "AdamW", "muon": "Muon"}  # optimisers that none of the papers has
 
 
@@ -16,7 +17,7 @@ def _distinct(probes: list[str]) -> list[str] | None:
 
 
 Arguments = Annotated[dict[str, JsonValue], AfterValidator(lambda given: given or None)]
-Schedule = Annotated[str, one_of("constant", "cosine"), OR_OWN]
+Schedule = Annotated[str, one_of(*SCHEDULES), OR_OWN]
 Probes = Annotated[
     Several[Annotated[str, one_of("gradient_norm", "attention_entropy", "top_eigenvalue"), OR_OWN]],
     Field(max_length=100),

@@ -16,7 +16,7 @@ from papercore.store.folder import RunFolder
 def current(path: Path, config: RunConfig, id: str = "", **changes: Any) -> RunFolder:
     """The config's folder in `path`, which may not exist yet. `changes` are as for `id_with`."""
     id = id or (config.id_with(**changes) if changes else config.id)
-    if not config.code_used:
+    if not config.code_used or config.is_pending:
         return RunFolder(path / id)
 
     def stored() -> Iterator[RunFolder]:

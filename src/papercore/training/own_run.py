@@ -1,11 +1,14 @@
 """The `Run` that a user's own study is handed."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from papercore.errors import UserError
+from torch import Tensor, nn
+
+from papercore.errors import UserError, suggest
 from papercore.training.draws import seed_all
+from papercore.training.probes import BUILT_IN, ProbeBatch, attach
 from papercore.training.run import AgainError, Run
 from papercore.training.unsaved import Carried
 
@@ -20,6 +23,21 @@ class OwnRun(Run):
 
     def seed(self, *path: int) -> None:
         seed_all(self.device, getattr(self.config, "seed", 0), *path)
+
+    def add_probes(
+        self, probes: Sequence[Any], model: nn.Module, loss: Any, *batch: Tensor
+    ) -> None:
+        """Have `log` measure the model on this batch. A probe is a built-in's name or a function,
+        and `loss(model, *batch)` is as for a `Stepper`."""
+        for name in (each for each in probes if not callable(each) and each not in BUILT_IN):
+            raise UserError(f"there is no probe {name!r}; {suggest(str(name), BUILT_IN)}")
+
+        def copied() -> ProbeBatch:
+            copies = [tensor.clone() for tensor in batch]
+            return ProbeBatch.of(copies[0], copies[-1], lambda model: loss(model, *copies))
+
+        if probes:
+            attach(self.config, self, model, copied, probes)
 
     def steps(self, total: int, **parts: Any) -> Iterator[int]:
         if self.parts is not None:

@@ -4,7 +4,7 @@ import copy
 import math
 import pkgutil
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -38,15 +38,21 @@ class ProbeBatch(_Pair):
         return batch
 
 
-def attach(config: Any, run: Run, model: nn.Module, batch: Callable[[], ProbeBatch]) -> None:
-    """Make `run.log` add the config's probes. `batch` gives a new copy of the fixed batch."""
+def attach(
+    config: Any,
+    run: Run,
+    model: nn.Module,
+    batch: Callable[[], ProbeBatch],
+    probes: Sequence[Any] = (),
+) -> None:
+    """Make `run.log` add these probes, or the config's. `batch` copies the fixed batch."""
 
     def probe(logged: Collection[str]) -> dict[str, float]:
-        found = measure(config, model, batch, logged)
+        found = measure(config, model, batch, logged, probes)
         run.note(probes=list(found))  # which writes only if they are new
         return found
 
-    if config.probes:
+    if probes or config.probes:
         run.probe = probe
 
 
@@ -55,10 +61,11 @@ def measure(
     model: nn.Module,
     batch: Callable[[], ProbeBatch],
     logged: Collection[str] = (),
+    probes: Sequence[Any] = (),
 ) -> dict[str, float]:
     """Each probe gets its own copy, in evaluation mode, and its own random draws."""
     taken = {*RESERVED, *logged, *config.columns(), *(k for row in config.rows_due() for k in row)}
-    names = vars(config)["probes"] or []
+    names = probes or vars(config)["probes"] or []
     taken |= set(names) & set(BUILT_IN)
     device, found = next(model.parameters()).device, dict[str, float]()
     for number, name in enumerate(names):
@@ -68,6 +75,8 @@ def measure(
             seed_draws(device, 0)
             if code := config.own_code.get(f"probes_{number}"):
                 found |= _checked(code, probed, batch(), taken | set(found))
+            elif callable(name):
+                found |= {k: float(_as_number(v)) for k, v in name(probed, batch()).items()}
             else:
                 found |= pkgutil.resolve_name(BUILT_IN[name])(probed, batch())
     return found

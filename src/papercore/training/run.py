@@ -206,8 +206,9 @@ class Run:
 
     def _end_of_a_shorter_run(self, suits: Callable[[Any], bool]) -> Any:
         """Its last state. The weights that it kept on the way become this run's too."""
-        for epochs in self.config.continues_from()[:MAX_SHORTER][::-1]:
-            other = versions.current(self.store.path, self.config, epochs=epochs)
+        for length in self.config.continues_from()[:MAX_SHORTER][::-1]:
+            shorter: dict[Any, Any] = {self.config.length_key(): length}
+            other = versions.current(self.store.path, self.config, **shorter)
             if other.outcome().get("status") == "done":
                 with contextlib.suppress(UserError):  # it was pulled or exported without weights
                     if not suits(state := other.load("state")):

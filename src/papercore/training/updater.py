@@ -16,6 +16,7 @@ from papercore.errors import UserError
 from papercore.training import snapshots
 from papercore.training.draws import seed_all, seed_draws
 from papercore.training.muon import MuonWithAdamW
+from papercore.training.schedules import schedule
 from papercore.training.stepper import Stepper
 
 OPTIMIZER_DRAWS, OWN_DRAWS = 2**31 + 1, 2**31 + 2  # keep them apart from those of any epoch
@@ -71,7 +72,9 @@ class Updater(Stepper):
 
     def factor(self, step: int, of_study: float = 1.0) -> float:
         """On the rate: the study's factor, times the warm-up's, times the schedule's."""
-        return of_study * min(1, (step + 1) / (self._warmup or 1)) * self._schedule(step)
+        name = "constant" if "schedule" in self._config.own_code else self._config.schedule
+        usual = schedule(name or "constant", self._steps, self._warmup)
+        return of_study * usual(step) * self._own_schedule(step)
 
     def _step(self, *closure: Any) -> None:
         if not self._code:
@@ -151,7 +154,7 @@ class Updater(Stepper):
             return _build_own(self._code, model, self._steps, settings)
         try:
             if name == "muon":
-                return MuonWithAdamW(model, **settings)
+                return MuonWithAdamW(model, "model" in self._config.own_code, **settings)
             if name in FROM_TORCH:
                 settings = {"fused": not next(model.parameters()).is_meta} | settings
             return self._kinds[name](list(model.parameters()), **settings)
@@ -165,16 +168,13 @@ class Updater(Stepper):
         """Only a schedule reaches the optimisers that this one holds."""
         return super()._groups() if self._scheduled else self.optimizer.param_groups
 
-    def _schedule(self, step: int) -> float:
-        config, warm = self._config, self._warmup
-        if code := config.own_code.get("schedule"):
+    def _own_schedule(self, step: int) -> float:
+        if code := self._config.own_code.get("schedule"):
             factor = code.call("step, steps", step, self._steps)
             if not (hasattr(factor, "__float__") and 0 <= float(factor) < math.inf):
                 problem = f"the factor is {factor!r:.40}; return a number, 0 or more"
                 raise code.fault(code.returning_line(step, self._steps), problem)
             return float(factor)
-        if config.schedule == "cosine" and step >= warm:
-            return (1 + math.cos(math.pi * (step - warm) / (self._steps - warm))) / 2
         return 1.0
 
     def _switch(self, training: bool) -> None:

@@ -52,7 +52,10 @@ def check(config: AttentionConfig) -> bool:
     symbols = torch.randint(count_ids(config)[0], (3, config.length), generator=draws)
     tokens, labels = model.pad(symbols), torch.zeros(3, dtype=torch.long)
     if code := config.own_code.get("attention"):
-        require_sound(code, model, probe_batch(config, tokens, labels).loss)
+        own = model.blocks[0].attention.own
+        if not isinstance(own, torch.nn.Module | None):
+            raise code.fault(code.first_line(), f"`{code.name}` must be a function or an nn.Module")
+        require_sound(code, model, probe_batch(config, tokens, labels).loss, own)
     steps = config.epochs * math.ceil(config.examples / config.batch_size)
     probes.measure(config, model, lambda: probe_batch(config, tokens, labels))
     return rehearse(config, model, functools.partial(build_optimizer, config), steps)

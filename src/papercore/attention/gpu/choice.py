@@ -84,6 +84,9 @@ def prove(model: Stacked, training: Sequence[Tensor]) -> tuple[float, float]:
             evaluated = torch.no_grad()(model)(tokens, keys)
             logits = model(tokens, keys)
             gradients = _gradient(logits, model.weights)
+            if model.config.attention:  # a module may draw, or keep statistics, only in training
+                model.train()(tokens, keys)
+                model.eval()
         if python.written():  # once for the stack, where each run would have done it
             raise UnfitError("a step writes to a tensor that outlives it")
         for member in dict.fromkeys([0, len(tokens) - 1]):

@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from papercore.attention.building import count_ids, keys_for
 from papercore.attention.config import AttentionConfig
-from papercore.attention.model import Encoder
+from papercore.attention.model import Attention, Block, Encoder
 from papercore.attention.stack import Stacked
+from papercore.training.run import seeded
+from papercore.training.ways import UnfitError
 
 MAX_TOKENS, MAX_SCORES = 500_000, 100_000_000  # in a pass that evaluates
 
@@ -22,6 +24,11 @@ class Mapped(Stacked):
     ) -> None:
         super().__init__(configs, models, device)
         self.keyed = KeyedEncoder(self.config, device)
+        if not all(weight.requires_grad for weight in models[0].parameters()):
+            raise UnfitError("some weights are frozen")
+        for model in models:
+            if not all(map(torch.equal, model.buffers(), models[0].buffers())):
+                raise UnfitError("its buffers differ from seed to seed")
         if "mask" in self.config.own_code:
             self.doubt = "the loss is not finite; going back to the last state to check the mask"
 
@@ -43,15 +50,15 @@ class KeyedEncoder:
     """The plain model as a function of its weights, with draws that follow from a key."""
 
     def __init__(self, config: AttentionConfig, device: torch.device) -> None:
-        with torch.device("meta"):  # every call brings its weights
-            self.encoder = Encoder(config, *count_ids(config))
+        with seeded(config.seed):  # every call brings its weights, but not its buffers
+            self.encoder = Encoder(config, *count_ids(config)).to(device)
         self._keys: list[Tensor] = []  # one for each draw of a pass
         self._multipliers = (keys_for(1, count=5 * config.n_layers + 1).int() | 1).to(device)
         self._words: dict[torch.Size, Tensor] = {}
         for module in list(self.encoder.modules()):
-            if hasattr(module, "dropout"):
-                module.dropout = _Dropout(self._draw, config.dropout)
-            if config.mask == "random" and hasattr(module, "mask"):
+            if isinstance(module, Encoder | Block | Attention):
+                module.add_module("dropout", _Dropout(self._draw, config.dropout))
+            if config.mask == "random" and isinstance(module, Attention):
                 vars(module)["mask"] = self._random_mask
 
     def __call__(self, weights: dict[str, Tensor], tokens: Tensor, key: Tensor) -> Tensor:
