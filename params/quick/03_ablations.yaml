@@ -27,5 +27,6 @@ chosen:  # the fastest on seed 11, of the values that `laptop` has as `tried`
   top-5: {lr: 0.3}
   random-5: {lr: 1.0}
   sharper: {lr: 0.2, inv_temp: 8}
+  sharper top-5: {lr: 0.2, inv_temp: 8}  # not tuned
   full with adam: {lr: 0.003}
   top-5 with adam: {lr: 0.003}

@@ -22,6 +22,7 @@ tried:
 chosen:
   full: {lr: 0.1}
   top-5: {lr: 0.1}
+  sharper top-5: {lr: 0.1, inv_temp: 2}
   random-5: {lr: 0.1}
   bottom-5: {lr: 0.1}
   full with adam: {lr: 0.001}

@@ -77,9 +77,15 @@ def pad(tokens: Tensor, padding_id: int, multiple: int, global_tokens: int) -> T
 
 def batch_order(config: AttentionConfig, epoch: int, count: int) -> Tensor:
     """The examples' order in an epoch. A text is not shuffled, as with the authors."""
-    if config.is_text:
-        return torch.arange(count)
-    return keys_for(config.seed, epoch, ORDER, count=count).argsort()
+    size = (config.steps_per_epoch or 0) * config.batch_size or count
+    passes, start = divmod((epoch - 1) * size, count)
+    orders = [
+        torch.arange(count)
+        if config.is_text
+        else keys_for(config.seed, n, ORDER, count=count).argsort()
+        for n in range(passes + 1, -(-epoch * size // count) + 1)
+    ]
+    return torch.cat(orders)[start : start + size]
 
 
 def keys_for(*path: int, count: int) -> Tensor:

@@ -102,6 +102,7 @@ class AttentionConfig(RunConfig):
     schedule: Schedule | None = None
     warmup_steps: Count | None = None
     probes: Probes | None = None
+    steps_per_epoch: Count | None = None  # cuts the passes into shorter epochs, to measure often
 
     @model_validator(mode="before")
     @classmethod
@@ -184,6 +185,9 @@ class AttentionConfig(RunConfig):
         """`n_train`, or a guess likewise."""
         return self.n_train or (300_000 if self.task == "ptb" else 20_000)
 
+    def updates_in_an_epoch(self, examples: int) -> int:
+        return self.steps_per_epoch or -(-examples // self.batch_size)
+
     @property
     def pad_to(self) -> int:
         """Sequences are padded to a multiple of this, as with the authors."""
@@ -222,6 +226,7 @@ class AttentionConfig(RunConfig):
     def sizes(self) -> dict[str, Any]:
         generated = self.task in TASKS and not self.data_folder
         origin = "generated" if generated else "the user's files"
+        each = f" of {self.steps_per_epoch} updates" if self.steps_per_epoch else ""
         return {
             f"{{}} {self.tokenizer} pieces" if self.is_text else origin: self.vocab_size or "",
             "length {}": self.seq_len,
@@ -229,7 +234,7 @@ class AttentionConfig(RunConfig):
             "d {}": self.d_model,
             "depth {}": self.n_layers,
             "{}": self.activation,
-            "{} epochs": self.epochs,
+            f"{{}} epochs{each}": self.epochs,
         }
 
     def columns(self) -> dict[str, Any]:
@@ -311,8 +316,9 @@ class AttentionConfig(RunConfig):
         return seconds(self._example_flops(), evaluated=examples)
 
     def cost(self) -> float:
-        passes = 3 * (self.n_layers + 1) * self.examples / self.batch_size
-        epoch = seconds(self._example_flops(), self.examples, self._all_examples(), passes)
+        trained = (self.steps_per_epoch or 0) * self.batch_size or self.examples
+        passes = 3 * (self.n_layers + 1) * trained / self.batch_size
+        epoch = seconds(self._example_flops(), trained, self._all_examples(), passes)
         return self.epochs * epoch
 
     def gpu_speed_up(self) -> float:

@@ -28,10 +28,10 @@ ARMS = {  # of our controls
     "top-5": _SGD | {"mask": "topk"},
     "random-5": _SGD | {"mask": "random"},
     "bottom-5": _SGD | {"mask": "bottomk"},
-    "sharper": _SGD | {"mask": "full"},
     "full with adam": _SGD | {"mask": "full", "optimizer": "adam"},
     "top-5 with adam": _SGD | {"mask": "topk", "optimizer": "adam"},
 }
+SHARPER_ARMS = {"sharper": ARMS["full"], "sharper top-5": ARMS["top-5"]}
 
 
 def curve_figures(settings: Parameters) -> list[Offer]:

@@ -261,6 +261,7 @@ class SweepParameters(Parameters):
     control_seeds: Several[Seed] = Field(default=[])  # none: `seeds`
     tried: dict[str, Grid] = Field(default={})  # by arm, as is the next
     chosen: dict[str, dict[str, Positive]] = Field(default={})
+    sharper: Annotated[dict[str, Any], entry_of(Recipe)] = Field(default={})  # those arms' recipe
 
     def tuning_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
         """A control on the tuning seed, at each combination of its values in `tried`."""
@@ -273,6 +274,7 @@ class SweepParameters(Parameters):
     def _control(self, arm: str, fixed: Layer, **options: Any) -> list[AttentionConfig]:
         task, grid = self.control_task, self.tried.get(arm, {})
         exceptions = [entry for entry in self.by_task if entry.get("task", task) == task]
+        exceptions += [self.sharper] if arm.startswith("sharper") else []
         run = self._config(task, exceptions, {"mask_size": self.mask_size, **fixed})
         chosen = None if self.recipe_changed and grid else self.chosen.get(arm)
         return self.tuned(run, grid, chosen, name=arm, **options) if grid or chosen else []

@@ -3,8 +3,6 @@
 Without dropout `fast/train.py`, the default, gives the same numbers.
 """
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -24,7 +22,7 @@ def train(config: AttentionConfig, run: Run) -> None:
     model.to(run.device)
     splits = building.load_splits(config, run.device, run.store.cache)
     tokens, labels = splits["train"]
-    steps_per_epoch = math.ceil(len(labels) / config.batch_size)
+    steps_per_epoch = config.updates_in_an_epoch(len(labels))
     optimizer = building.build_optimizer(config, model, config.epochs * steps_per_epoch)
     probes.attach(config, run, model, lambda: building.probe_batch(config, tokens, labels))
     best = {"valid_acc": -1.0}

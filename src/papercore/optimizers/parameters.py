@@ -64,6 +64,7 @@ else:
 class _ProblemRecipe(Recipe):
     problem: DatasetName
     rates: Rates = Field(default={})
+    target: Rate | None = None  # a training loss: methods are tuned and judged by updates to it
 
 
 class _Stage(_ProblemRecipe):
@@ -107,7 +108,10 @@ class _Parameters(StudyParameters, Recipe):
         foreign = set(MODEL_KEYS).difference(model.settings, *meant)
         if code := OwnCode.named(name):
             foreign |= {k for k in SIZE_KEYS if settings[k] and k not in sizes_taken_by(code)}
-        foreign |= {"epochs", "eval_interval"} - {*self.changed} if settings["max_steps"] else set()
+        in_steps = any("max_steps" in each for each in exceptions)  # is the profile's length
+        if settings["max_steps"] and (not in_steps or {"epochs", "max_steps"} & {*self.changed}):
+            other = "max_steps" if "epochs" in self.changed else "epochs"
+            foreign |= {other, "eval_interval"} - {*self.changed}
         foreign |= {"vocab_size"} - {*self.changed} if settings["tokenizer"] == "bytes" else set()
         settings = {key: value for key, value in settings.items() if key not in foreign}
         if is_own_text(problem) and self._lender(problem) != problem:
@@ -344,9 +348,18 @@ class Parameters(_Parameters):
             self.chosen_for(variant),
             short_name(variant["model"]) if "model" in variant else "",
         )
+        chosen, target = chosen or (usual and {"lr": usual}), self.target(problem)
+        goal = {"metric": "train_loss", "reaches": target} if target else None
         return self.tuned(
-            run, grid, chosen or (usual and {"lr": usual}), with_grid=not chosen, name=name
+            run, grid, chosen, with_grid=not self.chosen_for(variant), name=name, goal=goal
         )
+
+    def target(self, problem: str) -> float | None:
+        """A profile's target suits only its own data and model."""
+        is_stale = {"model", "tokenizer", "vocab_size"} & {*self.changed}
+        entries = self._entries(problem) if "by_problem" in self.changed or not is_stale else []
+        targets = [each.get("target") for each in entries if each["problem"] == problem]
+        return next(filter(None, reversed(targets)), None)
 
     def _layers(self, problem: str, stage: dict[str, Any]) -> list[dict[str, Any]]:
         """`by_problem` yields to the user's own stage, but not to the paper's."""

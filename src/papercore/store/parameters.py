@@ -120,6 +120,7 @@ class StudyParameters(Settings):
         seeds: Sequence[int] | None = None,
         with_grid: bool = False,
         name: str = "",
+        goal: Layer | None = None,
     ) -> list[Config]:
         """`run` on each of `seeds`, at the best of `grid` on the tuning seed, or else at `chosen`.
         `with_grid` adds the tuning seed's runs. `name` replaces the runs' label in frames."""
@@ -139,7 +140,7 @@ class StudyParameters(Settings):
         grid = {key: _in_order([typed(key, value) for value in grid[key]]) for key in grid}
         chosen = {key: typed(key, chosen.get(key, grid[key][0])) for key in grid}
         is_fixed = is_fixed or all(len(values) == 1 for values in grid.values())
-        goal = {"metric": self.tune_by} if isinstance(self.tune_by, str) else self.tune_by
+        goal = {"metric": self.tune_by} if isinstance(self.tune_by, str) else self.tune_by or goal
         choosers = list(seeds) if self.tuning_seed is None else [self.tuning_seed]
         tuning = Tuning(
             run,

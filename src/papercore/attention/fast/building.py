@@ -56,7 +56,7 @@ def check(config: AttentionConfig) -> bool:
         if not isinstance(own, torch.nn.Module | None):
             raise code.fault(code.first_line(), f"`{code.name}` must be a function or an nn.Module")
         require_sound(code, model, probe_batch(config, tokens, labels).loss, own)
-    steps = config.epochs * math.ceil(config.examples / config.batch_size)
+    steps = config.epochs * config.updates_in_an_epoch(config.examples)
     probes.measure(config, model, lambda: probe_batch(config, tokens, labels))
     return rehearse(config, model, functools.partial(build_optimizer, config), steps)
 

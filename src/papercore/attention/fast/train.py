@@ -73,7 +73,7 @@ class _Training:
             for name in data[0]
         }
         tokens, labels = self.splits["train"]
-        self.steps_per_epoch = math.ceil(labels.shape[-1] / self.config.batch_size)
+        self.steps_per_epoch = self.config.updates_in_an_epoch(labels.shape[-1])
         self.steps = self.config.epochs * self.steps_per_epoch
         loss = functools.partial(batch_loss, tokens, labels)
         self.stepper: Any
@@ -120,7 +120,7 @@ class _Training:
         """The order of the examples, and a key for each place in it. On the host."""
         count = self.splits["train"][1].shape[-1]
         order = [batch_order(config, epoch, count) for config in self.configs]
-        plan = torch.stack([torch.stack(order), self._keys(epoch, TRAINING, count)])
+        plan = torch.stack([torch.stack(order), self._keys(epoch, TRAINING, len(order[0]))])
         return plan if self.is_stacked else plan[:, 0]
 
     def _keys(self, epoch: int, stream: int, count: int) -> Tensor:
