@@ -1,7 +1,4 @@
-"""A small GPT that predicts the next character. A study is a config class and `train`."""
-
-from pathlib import Path
-from pydoc_data.topics import topics
+"""A small GPT that predicts the next byte. A study is a config class and `train`."""
 
 import torch
 import torch.nn.functional as F
@@ -13,15 +10,20 @@ import papercore
 class GPTConfig(papercore.RunConfig):
     file_keys = ("text",)  # a run's id depends on this file's content
 
-    text: str | None = None  # a text file; without one, Python's own help
+    text: str | None = None  # a .txt file; without one, Python's own help
     width: int = 32
     depth: int = 2
     heads: int = 2
     context: int = 32
     lr: float = 0.003
+    schedule: str = "constant"  # or cosine, or wsd
+    warmup_steps: int = 20
     batch_size: int = 16
     steps: int = 300
     seed: int = 0
+
+    def length_key(self):  # so that a longer run carries on from a shorter one
+        return "steps" if self.schedule == "constant" else None
 
 
 class Block(nn.Module):
@@ -60,20 +62,28 @@ def loss_on(model, windows):
     return F.cross_entropy(model(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
 
 
+def windows_of(config, split):
+    ids = papercore.optimizers.tokens(config.text or "pydoc", split, tokenizer="bytes")
+    return torch.tensor(ids).unfold(0, config.context + 1, config.context)
+
+
 def train(config, run):
-    text = Path(config.text).read_bytes() if config.text else "".join(topics.values()).encode()
-    tokens = torch.frombuffer(bytearray(text), dtype=torch.uint8).long().to(run.device)
-    windows = tokens.unfold(0, config.context + 1, config.context)
-    training, held_out = windows.tensor_split([len(windows) * 9 // 10])
+    training, held_out = (windows_of(config, split).to(run.device) for split in ("train", "valid"))
     model = GPT(config).to(run.device)
     optimizer = torch.optim.AdamW(model.parameters(), config.lr)
+    step = papercore.Stepper(model, loss_on, optimizer, clip=1.0)
+    schedule = papercore.schedule(config.schedule, config.steps, config.warmup_steps)
+    run.add_probes(["gradient_norm"], model, loss_on, training[: config.batch_size])
+
+    def log(done):
+        with torch.no_grad():
+            losses = loss_on(model, training[:128]), loss_on(model, held_out[:128])
+        run.log(step=done, train_loss=losses[0], valid_loss=losses[1])
 
     # `run.steps` saves and restores what it is given, and seeds every step.
-    for step in run.steps(config.steps, model=model, optimizer=optimizer):
-        optimizer.zero_grad()
-        loss_on(model, training[torch.randint(len(training), [config.batch_size])]).backward()
-        optimizer.step()
-        if (step + 1) % 25 == 0 or step + 1 == config.steps:
-            with torch.no_grad():
-                losses = loss_on(model, training[:128]), loss_on(model, held_out[:128])
-            run.log(step=step + 1, train_loss=losses[0], valid_loss=losses[1])
+    for done in run.steps(config.steps, model=model, optimizer=optimizer):
+        step(training[torch.randint(len(training), [config.batch_size])], factor=schedule(done))
+        if (done + 1) % 25 == 0:
+            log(done + 1)
+    if config.steps % 25:  # outside the loop, which is then the same for every length
+        log(config.steps)

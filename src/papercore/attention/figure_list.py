@@ -40,6 +40,8 @@ def curve_figures(settings: Parameters) -> list[Offer]:
     for task, (panel, loss, accuracy) in (own_figures(settings.tasks) | CURVES).items():
         figures += _compact(settings, task, panel) + _extended(settings, task, loss, accuracy)
     probed = partial(settings.runs, settings.tasks[0])
+    own = [run for task in settings.tasks for runs in settings.ideas(task).values() for run in runs]
+    figures.append(Offer("own-curves", "compact", own.copy, bool(own), "train_loss"))
     return [*figures, Offer("probes", "probes", probed, settings.has_probes)]
 
 

@@ -76,6 +76,7 @@ class Parameters(StudyParameters, Recipe):
     masks: Several[MaskName] = Field(default=[])  # none: all
     mask_size: Count = 5
     attention: Several[OwnName] = Field(default=[])  # each is added as a variant
+    baseline: Annotated[str, one_of("full", "topk")] = "full"  # what an idea is judged against
     metric: Annotated[str, one_of("loss", "acc")] | None = None
     split: Annotated[str, one_of("train", "valid", "test")] | None = None
     x_axis: Annotated[str, one_of("epoch", "seconds")] = "epoch"
@@ -163,14 +164,14 @@ class Parameters(StudyParameters, Recipe):
         return [run for run in alike if run.mask == "full" and run.seed in seeds] + sparse
 
     def ideas(self, task: str) -> dict[str, list[AttentionConfig]]:
-        """By the name of each idea of the user's: the paper's full attention, then its runs."""
+        """By the name of each idea of the user's: the paper's `baseline`, then its runs."""
         by_variant: dict[str, list[AttentionConfig]] = {}
         recipe = self.layered()
         named = [recipe, *self.variants, *({"mask": mask} for mask in self.masks)]
         for run in self.runs(task) if self.attention or any(map(_has_an_idea, named)) else []:
             if run.ideas and (run.mask == "full" or is_own(run.mask)):
                 by_variant.setdefault(run.model_dump_json(exclude={"seed"}), []).append(run)
-        plain: dict[str, Any] = {"masks": ["full"], "variants": [], "attention": []}
+        plain: dict[str, Any] = {"masks": [], "attention": []}
         plain |= dict.fromkeys(["schedule", "warmup_steps"] if recipe["schedule"] else [])
         if is_an_idea(recipe["optimizer"]):  # a rate that was set for it would not suit SGD
             plain |= dict.fromkeys(["optimizer", "optimizer_args", *RATE_KEYS])
@@ -182,12 +183,9 @@ class Parameters(StudyParameters, Recipe):
             name = "+".join(runs[0].ideas)
             while name in found:  # the same idea with other settings
                 name += "+"
-            found[name] = self.model_copy(update=plain)._rivals(task, runs[0].tuning) + runs
+            plain["variants"] = [{"mask": self.baseline, "tune": bool(runs[0].tuning)}]
+            found[name] = self.model_copy(update=plain).runs(task) + runs
         return found
-
-    def _rivals(self, task: str, are_tuned: bool) -> list[AttentionConfig]:
-        variants = [{"mask": "full", "tune": bool(are_tuned)}]
-        return self.model_copy(update={"variants": variants}).runs(task)
 
     def varied_keys(self) -> list[str]:
         named = (k for v in self.variants for k in v if not _has_an_idea({k: v[k]}))

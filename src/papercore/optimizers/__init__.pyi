@@ -1,6 +1,7 @@
 from .config import OptimizerConfig
 from .data import tokens, vocabulary
 from .figure_list import gap_cases, gap_extras, gap_figures
+from .gpt import GPT
 from .illustrations import show_inputs
 from .methods import NormalizedGD, RescaledSignDescent, SignDescent, Signum
 from .noise_config import NoiseConfig
@@ -9,6 +10,7 @@ from .stable import StableLaw, fit_stable, likelihood_interval, quantile_alpha, 
 from .variants import looks
 
 __all__ = [
+    "GPT",
     "NoiseConfig",
     "NoiseParameters",
     "NormalizedGD",
