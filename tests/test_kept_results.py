@@ -14,6 +14,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from papercore import UserError, load_runs
 from papercore.data import cells
 from papercore.data.own_code import OwnCode
+from papercore.pipeline import unheeded
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
 from papercore.pipeline.project import init
@@ -86,8 +87,8 @@ def test_each_comparison_has_its_own_finding_in_the_right_direction(quick):
     compare, pair = names["session"].compare, ("width 2", "width 1")
     with pytest.raises(UserError, match="higher=True"):
         compare(*pair, metric="val_top1")
-    for _ in range(2):  # a cell that is run again replaces its own
-        compare(*pair, metric="val_top1", higher=False)
+    for margin in (1.2, 1.1):  # a cell that is run again replaces its own
+        compare(*pair, metric="val_top1", higher=False, margin=margin)
         compare(*pair, metric="odd", higher=False)  # width 1 is lower, until it is NaN
     compare("width 1", "width 2", metric="val/acc", gates=[lambda frame: "No."])
     assert findings(quick) == {
@@ -116,6 +117,25 @@ def test_a_copy_that_keeps_the_name_leaves_the_originals_results(quick, knows_it
     shutil.copy("params/quick/01_mine.yaml", "params/quick/01_mine-Copy1.yaml")
     with pytest.raises(UserError, match="would replace the results of 01_mine"):
         plan_notebooks([], "quick")
+
+
+def test_a_copy_that_lacks_a_cell_leaves_its_finding_but_an_edit_removes_it(quick):
+    run_all(save("01_mine", DRAW.format(1), COMPARE))
+    run_all(save("01_mine-Copy1", DRAW.format(1), session="01_mine"))
+    assert findings(quick)
+    run_all(save("01_mine", DRAW.format(1)))
+    assert not findings(quick)
+
+
+def test_a_change_to_a_module_in_a_cell_is_refused(quick, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("mine.py").write_text("S = 1")
+    idea = "import mine\ndef f():\n    return mine.S\nmine.S = 2\nvariants = [{'width': f}]"
+    names = {"In": [idea]}
+    exec(idea, names)
+    cells.use(names, "01_mine")
+    with pytest.raises(UserError, match=r"mine\.S = 2.*mine\.py"):
+        unheeded._require_modules_unchanged([idea], names, f"{cells.find('f')}:f")
 
 
 def test_a_renamed_copy_gets_files_and_claims_of_its_own(quick):
@@ -169,6 +189,7 @@ def test_a_command_sees_an_edited_module_and_replaces_shipped_results_only_if_as
         ({"above": ["seed = list(range(5))"]}, "set `seeds`"),
         ({"above": ["lr = 0.2\ndecay = 0.5"]}, "unknown parameter `decay`"),
         ({"more": ["lr = 0.2"]}, "`lr` is set below the plan cell"),
+        ({"more": ["seeds = list(range(3))"]}, "`seeds` is set below the plan cell"),
         ({"more": ["def f(): ...\nvariants = [{'width': f}]"]}, "`variants` is set below"),
         ({"above": ["width = 3"], "sets": ["width=3"]}, "`width` would change no run"),
         ({"sets": ["width=2"]}, "`width` would change no run"),
@@ -184,7 +205,7 @@ def test_a_setting_that_would_change_nothing_is_an_error(quick, cells_, words):
 
 
 def test_a_variable_that_is_used_may_be_named_like_a_setting(quick):
-    run_all(save("01_mine", "lr = 3\nprint(lr, widths)", above=["widths = [1]"]))
+    run_all(save("01_mine", "lr = 3\nframe.query('lr == @lr'), widths", above=["widths = [1]"]))
 
 
 IDEA = "S = 1\ndef helper():\n    return S\ndef f():\n    return helper()"
@@ -223,6 +244,14 @@ def test_workers_get_what_the_kernel_has_or_the_variable_is_named(shell, sources
             cells.checked("f")
     else:
         assert OwnCode.named(cells.checked("f")).load()() == 8
+
+
+def test_runs_of_a_cell_stay_while_a_saved_notebook_has_it(shell, store):
+    save("01_mine", above=[STUDY])
+    for source in (STUDY, STUDY.replace("config.width +", "5 +")):  # the second as in a copy
+        assert shell.run_cell(source, store_history=True).success
+        trained(Store(), shell.user_ns["Config"](width=3))
+    assert set(load_runs(store.outputs, width=3).val_top1) == {3, 5}
 
 
 def test_runs_of_a_cell_are_outdated_once_the_notebook_has_another_version(shell, store):

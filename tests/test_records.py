@@ -38,6 +38,9 @@ READS = {  # the study's first lines, its loss, the file that decides that, and 
     "json": ("X = json.loads((HERE / 'x.json').read_text())", "X", "x.json", "{}"),
     "setting": ("", "open(config.text).read()", "text.txt", "{}"),
     "cached": ("read = functools.cache(HERE.joinpath('n').read_text)", "read()", "n", "{}"),
+    "mapped": ("import numpy", "bytes(numpy.memmap(HERE / 'ids.bin'))", "ids.bin", "{}"),
+    "root": ("", "len([*HERE.glob('part*')])", "part{}", ""),
+    "vendored": ("sys.path.append('my-packages'); import v", "v.X", "my-packages/v.py", "X = {}"),
     "listed": ("", "len([*HERE.glob('shards/*')])", "shards/{}", ""),
 }
 
@@ -119,6 +122,25 @@ def test_status_names_outdated_runs_and_clean_removes_them_only_when_told(here, 
     assert "Removed 1 outdated run" in outdated.clean(Store(), remove=True)
     assert set(Store().folders()) == {built_in, new}
     assert Store().folder(config()) == new
+
+
+def test_a_run_that_serves_a_copy_of_its_file_is_not_cleaned_away(here):
+    write("study.py", STUDY.format(head="", value=1))
+    first = trained(Store(), config())
+    write("old/study.py", Path("study.py").read_text())
+    write("study.py", STUDY.format(head="", value=2))
+    assert outdated.reason(first)
+    assert trained(Store(), config(study="old/study.py:Config")) == first
+    assert not outdated.reason(first)
+
+
+def test_a_module_is_looked_up_again_when_the_path_changes(here, monkeypatch):
+    write("study.py", STUDY.format(head="import lab", value="lab.X"))
+    for number in (1, 2):
+        write(f"lab{number}/lab.py", f"X = {number}")
+        monkeypatch.setenv("PYTHONPATH", str(here / f"lab{number}"))
+        monkeypatch.syspath_prepend(here / f"lab{number}")
+        assert loss(trained(Store(), config())) == number
 
 
 def test_a_paused_run_does_not_resume_with_another_helper(here):
@@ -203,7 +225,7 @@ def test_the_releases_runs_are_found_unless_a_fix_changes_their_numbers(here, tm
         {"mask": "drawn.py:mine"},
     ]
     for number, change in enumerate(changes):
-        write(f"configs/{number}.json", json.dumps(tiny(epochs=1, **change).model_dump()))
+        write(f"configs/{number}.json", json.dumps(tiny(epochs=1, **change).model_dump(exclude_none=True)))
     theirs = os.environ | {
         "PYTHONPATH": str(released_results(tmp_path / "release", "src", "fe768613"))
     }

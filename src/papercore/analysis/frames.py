@@ -18,7 +18,7 @@ from papercore.store.folder import FINISHED, RunFolder
 from papercore.store.integrity import require_intact
 from papercore.store.metric_names import higher_is_better
 
-NOT_FINITE = "not_finite"  # a column: the row's other metrics that were not finite, if it has any
+NOT_FINITE = "not_finite"  # a column: the row's metrics that were not finite, if it has any
 _HUGE = 1e300
 
 
@@ -61,9 +61,7 @@ def frame_of(
         probes |= dict.fromkeys((facts := folder.facts()).get("probes", []))
         for row in config.frame_rows(logged, facts):
             values = {key: _worst(key) if value is None else value for key, value in row.items()}
-            lost = [
-                k for k, v in row.items() if v is None and k != "seconds" and math.isnan(values[k])
-            ]
+            lost = [key for key, value in row.items() if value is None and key != "seconds"]
             values |= {NOT_FINITE: ", ".join(lost)} if lost and status == "done" else {}
             rows.append(
                 {f"logged_{k}" if k == "run" else k: v for k, v in values.items()}

@@ -3,18 +3,18 @@
 import ast
 import builtins
 import functools
-import hashlib
 import re
 import symtable
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from papercore.data import executing
 from papercore.data.files import write_text
 from papercore.data.folders import home
+from papercore.data.inputs import syntax_digest
 from papercore.data.reach import summary
 from papercore.errors import UserError
 
@@ -54,12 +54,20 @@ def names_in(settings: object) -> list[str]:
 def find(name: str) -> Path | None:
     """The file for the last cell that defined the name, up to its last definition."""
     for cell in reversed(history(_namespace())):
-        found = definitions(cell := cell.strip())
-        if name in found:
-            source = "\n".join(cell.split("\n")[: max(found.values())]) + "\n"
-            _require_complete(source, name)
+        if name in definitions(cell := cell.strip()):
+            _require_complete(source := for_workers(cell), name)
             return _stored(source)
     return None
+
+
+def for_workers(cell: str) -> str:
+    return "\n".join(cell.split("\n")[: max(definitions(cell).values(), default=0)]) + "\n"
+
+
+def is_among(file: Path, name: str, cells: Iterable[str]) -> bool:
+    """Whether one of these cells gives that file."""
+    sources = (for_workers(cell) for cell in map(str.strip, cells) if name in definitions(cell))
+    return syntax_digest(file.read_bytes()) in (syntax_digest(each.encode()) for each in sources)
 
 
 def checked(name: str, idea: Any = None) -> str:
@@ -152,8 +160,8 @@ def definitions(cell: str) -> Mapping[str, int]:
 
 
 def _stored(source: str) -> Path:
-    """Under its content's hash."""
-    file = home() / FOLDER / hashlib.sha256(source.encode()).hexdigest()[:12] / "cell.py"
+    """Under a hash that ignores comments."""
+    file = home() / FOLDER / syntax_digest(source.encode())[:12] / "cell.py"
     write_text(file, source)
     return file
 

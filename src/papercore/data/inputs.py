@@ -22,7 +22,7 @@ from papercore.data.folders import PACKAGE
 
 ABSENT, WRITTEN = "absent", "written"  # in place of a digest
 
-_INSTALLED = re.compile(r"(-packages|\.egg-info|\.dist-info)(/|$)")
+_INSTALLED = re.compile(r"(/site-packages|/dist-packages|\.egg-info|\.dist-info)(/|$)")
 _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"), PACKAGE)
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib", "/usr/share/", f"{Path.home()}/.")
 _IMPORTING, _TRACING = "<frozen importlib", "/tokenize.py"  # the files of two of Python's own jobs
@@ -108,9 +108,12 @@ class Watch:
         code: Iterable[Path] = (),
         ignored: Iterable[Path] = (),
         on_change: Callable[[Path, Stamp], None] = lambda path, stamp: None,
+        unlisted: Iterable[Path] = (),
     ) -> None:
         self.found: dict[Path, Stamp] = {}
+        self._writable: set[Path] = set()  # opened for both, as by `np.memmap`
         self._entries, self._ignored, self._on_change = set(code), list(ignored), on_change
+        self._unlisted = list(unlisted)  # in which files count, but not the lists of them
         self._code, self._thread = set(map(str, self._entries)), threading.current_thread()
 
     def start(self) -> None:
@@ -124,12 +127,17 @@ class Watch:
             yield self
         finally:
             _watches.remove(self)
+            for path in self._writable & set(self.found):
+                self.note(path, Stamp.of(path).digest != self.found[path].digest)
 
     def is_current(self) -> bool:
         read = ((path, stamp) for path, stamp in self.found.items() if stamp.digest != WRITTEN)
         return all(Stamp.of(path, stamp).digest == stamp.digest for path, stamp in read)
 
-    def note(self, path: Path, is_written: bool = False) -> None:
+    def note(self, path: Path, is_written: bool | None = False) -> None:
+        if is_written is None and path in self._writable:
+            return
+        self._writable |= {path} if is_written is None else set()
         if not self._concerns(path) or (known := self.found.get(path)) == Stamp(WRITTEN):
             return
         stamp = Stamp(WRITTEN) if is_written else Stamp.of(path, known)
@@ -142,8 +150,8 @@ class Watch:
         if path in self._entries or "__pycache__" in path.parts:
             return False
         is_near = any(path.is_relative_to(place) for place in self._places)
-        is_ignored = any(
-            path.is_relative_to(each) or each.is_relative_to(path) for each in self._ignored
+        is_ignored = any(map(path.is_relative_to, self._ignored)) or (
+            path.is_dir() and any(map(path.is_relative_to, self._unlisted))
         )
         return not is_ignored and (is_near or not str(path).startswith(_SYSTEM))
 
@@ -193,12 +201,12 @@ def _hear(event: str, arguments: tuple[object, ...]) -> None:
 
 def _meant(
     event: str, path: Path, arguments: tuple[object, ...], caller: str
-) -> list[tuple[Path, bool]]:
-    """The inputs that an event concerns, and whether it writes them."""
+) -> list[tuple[Path, bool | None]]:
+    """The inputs that an event concerns, and whether it writes them, if that is known."""
     if event in ("os.listdir", "os.scandir"):  # Python searches its path for packages
-        searched = caller.startswith(_IMPORTING) or path in map(Path.absolute, map(Path, sys.path))
-        return [] if searched else [(path, False)]
+        return [] if re.search("importlib|pkgutil|pkg_resources", caller) else [(path, False)]
     if event == "open" and isinstance(arguments[2], int) and arguments[2] & os.O_ACCMODE:
-        return [(path, True), (path.parent, True)]
+        is_kept = arguments[2] & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC) == os.O_RDWR
+        return [(path, None)] if is_kept else [(path, True), (path.parent, True)]
     is_special = os.path.exists(path) and not os.path.isfile(path)  # noqa: PTH110, PTH113
     return [] if is_special or caller.endswith(_TRACING) else [(path, False)]

@@ -64,7 +64,8 @@ def describe(value: Any) -> str:
     elif _is_a(value, "torch.Tensor"):
         dense = value.detach().to_dense() if not value.is_meta else value.new_empty(0, device="cpu")
         flat = dense.cpu().resolve_conj().contiguous().flatten()
-        return f"{list(value.shape)} {zlib.crc32(flat.view(sys.modules['torch'].uint8).numpy())}"
+        content = zlib.crc32(flat.view(sys.modules["torch"].uint8).numpy())
+        return f"{list(value.shape)} {content} {len(value._backward_hooks or ())}"
     elif _is_a(value, "numpy.ndarray") and not value.dtype.hasobject:
         is_on_disk = _is_a(value, "numpy.memmap") and not value.flags.writeable
         return f"{value.shape} {is_on_disk or zlib.crc32(value.tobytes())}"

@@ -23,20 +23,22 @@ def first_wrong(value: Tensor, loss: Callable[[], Tensor]) -> str | None:
     result of `loss`."""
     kinds: list[Any] = [n._forward_cls for n in nodes_of(value) if hasattr(n, "_forward_cls")]
     for kind in dict.fromkeys(kinds):
+        # That is, as `once_differentiable`.
         is_marked = inspect.getfile(kind.backward.__code__) == inspect.getfile(BackwardCFunction)
-        if is_marked or not _is_right(kind, _arguments_of(kind, loss)):  # `once_differentiable`
+        if is_marked or not all(_is_right(kind, each) for each in _arguments_of(kind, loss)):
             return str(kind.__name__)
     return None
 
 
-def _arguments_of(kind: Any, loss: Callable[[], Tensor]) -> Sequence[Any]:
-    """Those of its first call that needs a gradient."""
-    calls, forward = [], kind.forward
+def _arguments_of(kind: Any, loss: Callable[[], Tensor]) -> list[list[Any]]:
+    """Those of its calls that need a gradient: one for each set of shapes and options."""
+    calls, forward = dict[str, list[Any]](), kind.forward
 
     def noting(*given: Any) -> Any:
         arguments = given[1:] if given and isinstance(given[0], BackwardCFunction) else given
         if any(getattr(each, "requires_grad", False) for each in arguments):
-            calls.append([_copy(each) for each in arguments])
+            options = repr([getattr(each, "shape", each) for each in arguments])
+            calls.setdefault(options, [_copy(each) for each in arguments])
         return forward(*given)
 
     noting.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
@@ -45,7 +47,7 @@ def _arguments_of(kind: Any, loss: Callable[[], Tensor]) -> Sequence[Any]:
         loss()
     finally:
         kind.forward = staticmethod(forward)
-    return calls[0] if calls else []
+    return list(calls.values())
 
 
 def _copy(value: Any) -> Any:

@@ -34,15 +34,15 @@ class Choosing:
         require_unix()
         self.notebook = Notebook.find(name)
         self._name = self.notebook.name
-        cells.use(namespace, self._name)
+        running = Notebook(frontend.open_file(namespace) or self.notebook.path)
+        cells.use(namespace, running.path.stem)
         schema = own_study(schema) if isinstance(schema, str) else schema
         schema = OwnParameters.of(schema) if issubclass(schema, RunConfig) else schema
         names = parameters.Names.of(schema, unused)
         before = getattr(namespace.get("session"), "_given", None)
         given = Given.read(namespace, names.known, before)
         resolved = parameters.resolve(self._name, given, schema, names)
-        running = Notebook(frontend.open_file(namespace) or self.notebook.path)
-        unheeded.require_heeded(running, namespace, names, given, before)
+        unheeded.require_heeded(running, namespace, names, given, before, str(resolved.values))
         unheeded.LateIdeas(names.known).watch(namespace)
         self.names, self.values, self.changed = resolved.names, resolved.values, resolved.changed
         self.parameters, self.profile = resolved.parameters, self.values["profile"]

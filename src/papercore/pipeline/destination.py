@@ -39,14 +39,17 @@ class Destination:
     def results(self) -> Results:
         return Results(self._draft or self.folder)
 
-    def begin(self, would_lose: bool, **sections: Any) -> None:
-        """`would_lose` is whether the folder has results whose runs are missing now."""
+    def begin(self, would_lose: bool, whole: bool, **sections: Any) -> None:
+        """`would_lose` is whether the folder has results whose runs are missing now. A kernel that
+        does not know its file may be running a copy that lacks some cells, so what those made
+        stays, unless the notebook has been saved since."""
         self.folder, name = self._first, self._notebook.name
         self._before = Results(self.folder).snapshot(name)
         if would_lose and not self._draft:
             self._step_aside("partial", "Runs behind the earlier results are missing")
         self.before_writing(has_begun=False)
-        self.results.begin(name, **sections)
+        is_known = self._file or self._draft or self.results.is_older(self._notebook.path)
+        self.results.begin(name, whole and bool(is_known), **sections)
         self.before_writing()
 
     def before_writing(self, has_begun: bool = True) -> None:

@@ -9,6 +9,8 @@ from papercore.data import cells
 from papercore.data.own_code import OwnCode, own_code_in
 from papercore.data.paths import found_again, roots_of
 from papercore.errors import UserError, counted
+from papercore.pipeline.frontend import as_python
+from papercore.pipeline.notebooks import Notebook
 from papercore.store import records
 from papercore.store.folder import RunFolder
 from papercore.store.lease import Lease, LeaseLostError
@@ -28,6 +30,8 @@ def reason(folder: RunFolder) -> str:
         code = own_code_in(record.get("parent", record))
         code = {key: each for key, each in code.items() if each.file.is_file()}
         for key, identity in records.entries(folder).items():
+            if key in code and _edited(code[key], identity):
+                code[key] = [*records.users_of(folder.path.parents[1], identity), code[key]][0]
             if key in code and (changed := _edited(code[key], identity)):
                 return f"{changed} has changed"
         if file := records.changed_input(folder, code):
@@ -43,7 +47,9 @@ def _edited(code: OwnCode, identity: str) -> str:
     latest = [
         OwnCode(file, code.name).identity() for file in cells.successors(code.file, code.name)
     ]
-    return f"the cell with `{code.name}`" if latest and identity not in latest else ""
+    saved = (as_python(cell) for each in Notebook.all() for _, cell in each.cells(only_code=True))
+    is_gone = latest and identity not in latest and not cells.is_among(code.file, code.name, saved)
+    return f"the cell with `{code.name}`" if is_gone else ""
 
 
 def _has_other_data(folder: RunFolder) -> bool:

@@ -151,9 +151,9 @@ class Session(Training):
         try:
             claim, rows = comparison(frame, a, b, **usual | how)
         except UserError as error:
-            if not self.values["figures"]:
+            if not (self.values["figures"] or self.store.missing(runs)):
                 raise
-            say(f"Nothing is compared, since `figures` selects only some runs: {error}")
+            say(f"Nothing is compared, since only some of the runs are there: {error}")
             return
         ids = set(rows["run"])
         used = [run for run in runs if self.store.folder(run).path.name in ids]
@@ -161,7 +161,7 @@ class Session(Training):
         lost = [r for r in runs if r.id in self._damaged and (r.title(), r.label()) in sides]
         id = claim.id
         if "id" not in how:
-            id = self._own_id(id, (usual | how)["metric"], [claim.effect, claim.margin, ids])
+            id = self._own_id(id, (usual | how)["metric"], [claim.effect, ids])
         self._destination.before_writing()
         self._record(id, claim, None if lost else rows, used + lost)
         show([self._findings.pop(id)])

@@ -1,14 +1,17 @@
 """Settings that would change nothing: misspelt, set too late, or overridden for every run."""
 
 import ast
+import builtins
 import contextlib
 import difflib
 import functools
+import re
 import symtable
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from papercore.data import cells
+from papercore.data.inputs import is_installed
 from papercore.errors import UserError, say
 from papercore.pipeline import frontend
 from papercore.pipeline.given import COMPUTED, Cell, Given
@@ -24,6 +27,7 @@ def require_heeded(
     names: Names,
     given: Given,
     before: Given | None,
+    settings: str,
 ) -> None:
     """A variable that is named like a setting, and that no cell reads, was meant as one."""
     saved = notebook.cells(only_code=True)
@@ -34,10 +38,12 @@ def require_heeded(
     above = cells.history(namespace)[first:] if given.start >= 0 else []
     plan_cell = [source for _, source in saved[plan : plan + 1]]
     sources = [*above, *plan_cell, *below]
+    _require_modules_unchanged(above, namespace, settings)
     for number, source in enumerate(sources):
         cell, is_late = Cell.parse(source), number >= len(above)
         for name, value in {} if cell.is_injected or source in plan_cell else cell.assigned.items():
             is_meant = value is not COMPUTED or name in cell.ideas or not (is_late or is_again)
+            is_meant |= is_late and name in names.known and _uses(source)[0] <= {*dir(builtins)}
             if not is_meant or _is_read(name, sources[number:]):
                 continue
             if is_late and (name in names.known or _resembles(name, names)):
@@ -49,6 +55,19 @@ def require_heeded(
                     names.require([name], notebook.name)
                 except UserError as error:
                     raise UserError(f"{error}. Then run all from the parameters cell") from None
+
+
+def _require_modules_unchanged(
+    sources: Sequence[str], namespace: Mapping[str, Any], settings: str
+) -> None:
+    """Workers import a module anew, so they miss what a cell has set in it."""
+    files = [file for name in cells.names_in(settings) if (file := cells.find(name))]
+    sent = "".join(file.read_text() for file in files)
+    for line in (line for source in sources for line in source.splitlines() if line not in sent):
+        if found := re.match(r"(\w+)(\.\w+|\[.*\])+ *[-+*/|]?=[^=]", line):
+            file = getattr(namespace.get(found[1]), "__file__", None)
+            if file and not is_installed(file) and (file in settings or found[1] in sent):
+                raise UserError(f"`{line}` does not reach the workers; make that change in {file}")
 
 
 def _too_late(name: str) -> str:
@@ -79,7 +98,10 @@ def _uses(source: str) -> tuple[set[str], set[str]]:
     with contextlib.suppress(SyntaxError):
         table = symtable.symtable(source, "<cell>", "exec")
         assigned = {each.get_name() for each in table.get_symbols() if each.is_assigned()}
-        return set(cells.globals_used(table)), assigned
+        return {
+            *cells.globals_used(table),
+            *re.findall(r"@(\w+)", source),
+        }, assigned  # `query`'s too
     return set(), set()
 
 

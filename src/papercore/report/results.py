@@ -42,6 +42,10 @@ class Results:
             self._write(notebook, note, self._claims_beside(old, note), self)
             self._remove_stale(notebook, old, note, sections)
 
+    def is_older(self, notebook: Path) -> bool:
+        about = self._about(notebook.stem)
+        return not about.exists() or about.stat().st_mtime_ns < notebook.stat().st_mtime_ns
+
     def note(self, notebook: str, **sections: Mapping[str, Any]) -> None:
         """Add to what is known of a notebook. `--figure` makes only a part at a time."""
         with self._lock():

@@ -7,7 +7,9 @@ from papercore.errors import UserError
 
 _LOWER = {"loss", "ppl", "perplexity", "nll", "err", "error", "mse", "mae", "rmse", "bpb", "bpc"}
 _LOWER |= {"wer", "cer"}
-_HIGHER = {"acc", "accuracy", "f1", "match", "bleu", "auc", "reward"}
+_HIGHER = {"acc", "accuracy", "f1", "bleu", "auc", "reward"}
+_NEUTRAL = {"train", "training", "val", "valid", "validation", "dev", "test", "eval", "rate", "top"}
+_REVERSING = {"neg", "negative", "minus", "inv", "inverse", "delta"}
 
 
 def is_a_loss(name: str) -> bool:
@@ -21,15 +23,19 @@ def is_a_loss(name: str) -> bool:
 
 @functools.cache
 def higher_is_better(name: str) -> bool | None:
-    """`None` where the name says neither, or both.
+    """By the last word that is not one such as `train`. `None` where that does not tell.
 
-    >>> [higher_is_better(name) for name in ("val/acc", "trainLoss", "val_top1", "reward_loss")]
-    [True, False, None, None]
+    >>> [higher_is_better(name) for name in ("val/acc", "trainLoss", "loss_val", "exact_match")]
+    [True, False, False, True]
+    >>> {higher_is_better(name) for name in ("val_top1", "acc_drop", "neg_mse", "reward_loss")}
+    {None}
     """
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    words = set(re.findall(r"f1|[a-z]+", spaced)) | ({"loss"} if is_a_loss(name) else set())
-    higher, lower = bool(words & _HIGHER), bool(words & _LOWER)
-    return None if higher == lower else higher
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("exact_match", "acc")
+    words = [word for word in re.findall(r"f1|[a-z]+", spaced) if word not in _NEUTRAL]
+    for higher, known, others in [(True, _HIGHER, _LOWER), (False, _LOWER, _HIGHER)]:
+        if words and words[-1] in known and not {*words} & {*others, *_REVERSING}:
+            return higher
+    return None
 
 
 def require_direction(name: str, higher: bool | None) -> bool:

@@ -1,11 +1,13 @@
 """A run's record of what its user's code imported and opened, which says whether it is current.
 
 A line of inputs.jsonl has a file's `path`, its `digest`, `size` and `time`, and where the path
-starts `from`: the folder of one of the run's pieces of code, the data folder, or nowhere. So the
-record holds when the project is moved or copied. The pieces of code themselves are `entry` lines.
+starts `from`: the folder of one of the run's pieces of code, the data folder, `PYTHONPATH`, or
+nowhere. So the record holds when the project is moved or copied. The pieces of code themselves are
+`entry` lines.
 """
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -13,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from papercore.data.cells import is_from_a_cell
 from papercore.data.executing import without_entropy
 from papercore.data.files import write_bytes
 from papercore.data.folders import data_folder
@@ -20,10 +23,12 @@ from papercore.data.inputs import ABSENT, WRITTEN, Stamp, Watch
 from papercore.data.local_imports import fresh_imports, users_modules
 from papercore.data.own_code import OwnCode
 from papercore.data.paths import roots_of
+from papercore.errors import UserError
 from papercore.store.config import RunConfig, digest
 from papercore.store.folder import INPUTS, DamagedRunError, RunFolder
 
 Line = dict[str, Any]
+SEARCHED = "PYTHONPATH"
 
 
 def changed_input(folder: RunFolder, code: Mapping[str, OwnCode]) -> Path | None:
@@ -31,9 +36,11 @@ def changed_input(folder: RunFolder, code: Mapping[str, OwnCode]) -> Path | None
     it may be on another machine. A module that has gone from the project is."""
     starts = _starts(code)
     for line in _read(folder):
-        if line["from"] not in starts:
+        places = [each for each in _searched() if (each / line["path"]).exists()]
+        start = next(iter(places), None) if line["from"] == SEARCHED else starts.get(line["from"])
+        if start is None:
             continue
-        path, stamp = starts[line["from"]] / line["path"], Stamp(*map(line.get, Stamp._fields))  # type: ignore[arg-type]
+        path, stamp = start / line["path"], Stamp(*map(line.get, Stamp._fields))  # type: ignore[arg-type]
         now = Stamp.of(path := Path(os.path.normpath(path)), stamp).digest
         if now != stamp.digest and (now != ABSENT or (path.suffix == ".py" and line["from"])):
             return path
@@ -43,6 +50,23 @@ def changed_input(folder: RunFolder, code: Mapping[str, OwnCode]) -> Path | None
 def entries(folder: RunFolder) -> dict[str, str]:
     """The identity of each piece of code, by its key."""
     return {line["entry"]: line["digest"] for line in _lines(folder) if "entry" in line}
+
+
+@functools.cache
+def note_user(outputs: Path, file: Path, name: str, identity: str) -> None:
+    """An id ignores paths, so a run may also serve a copy of the file that it was trained from."""
+    if (outputs / "runs").is_dir() and not is_from_a_cell(file):
+        with contextlib.suppress(OSError, UserError):
+            note = outputs / "cache" / "code" / digest(identity) / digest(f"{file}:{name}")
+            write_bytes(note, os.fsencode(f"{file}:{name}"))
+
+
+def users_of(outputs: Path, identity: str) -> list[OwnCode]:
+    """The files that were noted with this code, and still have it."""
+    notes = (outputs / "cache" / "code" / digest(identity)).glob("[!.]*")
+    named = (os.fsdecode(note.read_bytes()).rpartition(":") for note in notes)
+    found = (OwnCode(Path(file), name) for file, _, name in named)
+    return [code for code in found if code.file.is_file() and code.identity() == identity]
 
 
 def version(folder: RunFolder) -> str:
@@ -69,6 +93,12 @@ def add(folder: RunFolder, lines: list[Line]) -> None:
         file.write("".join(json.dumps(line) + "\n" for line in lines))
 
 
+def _searched() -> list[Path]:
+    return [
+        Path(each).absolute() for each in os.environ.get(SEARCHED, "").split(os.pathsep) if each
+    ]
+
+
 def _starts(code: Mapping[str, OwnCode]) -> dict[str, Path]:
     return {
         "data": data_folder(),
@@ -88,6 +118,9 @@ def recording(config: RunConfig, folder: RunFolder) -> Iterator[None]:
     write_bytes(folder.path / INPUTS, "".join(json.dumps(line) + "\n" for line in known).encode())
 
     def place_of(path: Path) -> Line:
+        for start in (each for each in _searched() if each not in starts.values()):
+            if path.suffix == ".py" and path.is_relative_to(start) and start not in roots:
+                return {"from": SEARCHED, "path": str(path.relative_to(start))}
         for key, start in starts.items():
             shared = [
                 start,
@@ -113,7 +146,9 @@ def recording(config: RunConfig, folder: RunFolder) -> Iterator[None]:
                 write_bytes(folder.path / f"{name.replace('.', '/')}{inner}.py", file.read_bytes())
 
     add(folder, [{"entry": key, "digest": each.identity()} for key, each in code.items()])
-    watch = Watch([each.file for each in code.values()], [folder.path, outputs / "cache"], note)
+    watch = Watch(
+        [each.file for each in code.values()], [folder.path, outputs / "cache"], note, [outputs]
+    )
     with contextlib.ExitStack() as stack:
         stack.callback(sys.path.__setitem__, slice(None), list(sys.path))
         for context in (fresh_imports(), without_entropy(), watch.watching()):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from papercore.data.folders import outputs_folder
-from papercore.store import integrity, versions
+from papercore.store import integrity, records, versions
 from papercore.store.config import RunConfig
 from papercore.store.folder import DamagedRunError, RunFolder
 
@@ -19,6 +19,8 @@ class Store:
         self.cache = self.outputs / "cache"  # derived from data, and safe to delete
 
     def folder(self, config: RunConfig) -> RunFolder:
+        for code in config.code_used.values():
+            records.note_user(self.outputs, code.file, code.name, code.identity())
         return versions.current(self.path, config)
 
     def folders(self) -> list[RunFolder]:

@@ -21,7 +21,7 @@ _NO_NEXT = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_VARARGS", "RERAIS
 
 class Carried:
     """Made as the loop begins, and saved as one more of its parts. It also brings back what a
-    `state_dict` lacks: gradients that are being summed, and the modules' modes."""
+    `state_dict` lacks: gradients that are being summed, modes, and which weights are frozen."""
 
     def __init__(self, parts: dict[str, Any], steps: Iterator[int]) -> None:
         self._parts, self._steps, self.missed = parts, steps, list[str]()
@@ -35,13 +35,14 @@ class Carried:
         kept = {
             k: v
             for k, v in self._variables().items()
-            if k in live or id(v) == self._at_first.get(k)
+            if k in live or (id(v) == self._at_first.get(k) and not isinstance(v, Iterator))
         }
-        leaves = self._leaves()
+        leaves = self._leaves(kept)
         return {
             "variables": list(kept),
             "changed": self._changed(kept),
             "modes": {k: v.training for k, v in leaves.items() if isinstance(v, nn.Module)},
+            "trained": {k: v.requires_grad for k, v in leaves.items() if isinstance(v, Tensor)},
             "gradients": {
                 k: v.grad for k, v in leaves.items() if getattr(v, "grad", None) is not None
             },
@@ -49,12 +50,15 @@ class Carried:
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         """After the other parts'. `missed` then names what is not as it was."""
-        for path, leaf in self._leaves().items():
+        kept = {k: v for k, v in self._variables().items() if k in saved["variables"]}
+        for path, leaf in self._leaves(kept).items():
             if isinstance(leaf, nn.Module):
                 leaf.training = saved["modes"].get(path, leaf.training)
-            elif path in saved["gradients"]:
+                continue
+            leaf.requires_grad_(saved["trained"].get(path, leaf.requires_grad))
+            if path in saved["gradients"]:
                 leaf.grad = saved["gradients"][path].to(leaf.device)
-        now = self._changed({k: v for k, v in self._variables().items() if k in saved["variables"]})
+        now = self._changed(kept)
         paths = [p for p in saved["changed"] | now if saved["changed"].get(p) != now.get(p)]
         roots = (".".join(p.split(".")[: 1 + (p.split(".")[0] in self._parts)]) for p in paths)
         self.missed = [f"`{name}`" for name in dict.fromkeys(roots)]
@@ -75,13 +79,14 @@ class Carried:
             for k, v in found.items()
         }
 
-    def _leaves(self) -> dict[str, Any]:
-        every = (pair for name, part in self._parts.items() for pair in reach(name, part))
+    def _leaves(self, variables: dict[str, Any]) -> dict[str, Any]:
+        every = (
+            pair for name, part in (self._parts | variables).items() for pair in reach(name, part)
+        )
         return {
             path: value
             for path, value in every
-            if isinstance(value, nn.Module)
-            or (isinstance(value, Tensor) and value.is_leaf and value.requires_grad)
+            if isinstance(value, nn.Module) or (isinstance(value, Tensor) and value.is_leaf)
         }
 
 
