@@ -225,7 +225,10 @@ def test_the_releases_runs_are_found_unless_a_fix_changes_their_numbers(here, tm
         {"mask": "drawn.py:mine"},
     ]
     for number, change in enumerate(changes):
-        write(f"configs/{number}.json", json.dumps(tiny(epochs=1, **change).model_dump(exclude_none=True)))
+        write(
+            f"configs/{number}.json",
+            json.dumps(tiny(epochs=1, **change).model_dump(exclude_none=True)),
+        )
     theirs = os.environ | {
         "PYTHONPATH": str(released_results(tmp_path / "release", "src", "fe768613"))
     }

@@ -5,6 +5,9 @@ base: paper
 profile: laptop
 device: auto
 tasks: [even_pairs]
-layouts: [compact]
+layouts: [compact, extended]
 by_task:
   - {task: even_pairs, d_model: 32, d_mlp: 32, n_layers: 3, dropout: 0.0, lr: 0.3, epochs: 45, n_train: 1000, n_valid: 500, seq_len: 15}
+  - task: even_pairs
+    n_seeds:
+      {full: 10, top-5: 10, banded-5: 10, block-5: 10, banded-5 + 1 global: 10, block-5 + 1 global: 10}

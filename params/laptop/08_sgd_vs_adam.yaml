@@ -5,6 +5,7 @@
 base: paper
 profile: laptop
 device: auto
+headlines: []
 sweep_methods: [sgd+m, adam+m]
 problems: [mnist, ptb]
 by_problem:

@@ -8,7 +8,6 @@ profile: laptop
 device: auto
 seeds: [0, 1, 2, 3, 4]
 selection_seed: 11
-headlines: [more-data-hurts/sweep]
 figure_seeds: []
 widths: [4, 8, 12, 16, 24, 32, 48, 64]
 n_train: [150, 675]

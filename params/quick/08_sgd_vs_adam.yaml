@@ -82,5 +82,5 @@ stages:
     epochs: 80
     eval_interval: 8
     methods: [sgd+m, adam+m, sign_descent+m]
-    chosen: {sgd+m: 0.56, adam+m: 0.018, sign_descent+m: 0.0018}
+    chosen: {sgd+m: 0.32, adam+m: 0.018, sign_descent+m: 0.0018}  # at 0.56, a judged seed blows up
 sweep_methods: [sgd+m, adam+m]

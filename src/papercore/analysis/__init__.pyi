@@ -1,7 +1,7 @@
 from .bands import add_spread
 from .claims import Claim
-from .effects import median_in_words, ratio
-from .frames import for_display, over_seeds
+from .effects import marked, median_in_words, ratio
+from .frames import centre, for_display, over_seeds
 from .layout import colour_bar, facets, log_axis, panels, tidy
 from .plots import Plot, picture
 from .sentences import at_the_end
@@ -15,11 +15,13 @@ __all__ = [
     "Table",
     "add_spread",
     "at_the_end",
+    "centre",
     "colour_bar",
     "doubts",
     "facets",
     "for_display",
     "log_axis",
+    "marked",
     "median_in_words",
     "over_seeds",
     "panels",

@@ -1,6 +1,7 @@
 """The line under a figure, and beside a claim: the data, the sizes and the number of seeds."""
 
 import html
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,34 @@ from papercore.errors import counted
 from papercore.store.config import RunConfig
 
 MAX_LISTED = 4
+_NUMBERED = {  # the other papers' figures, by their ids here
+    "noise-i23": "Figure 1, top",
+    "small-batch-i23": "Figure 1, bottom",
+    "full-batch-i23": "Figure 2",
+    "batch-sweep-i23": "Figure 3",
+    "loss-by-batch-i23": "Figure 4",
+    "sign-i23": "Figures 5 to 7",
+    "transformer_dd_loss": "Figure 3",
+    "transformer_dd_samples": "Figure 11b",
+}
+_PAPERS = {"i23": "Kunstner et al.", "w21": "Chen et al.", "transformer_dd": "Nakkiran et al."}
+
+
+def figure_name(id: str) -> str:
+    """What its paper calls it; or else its id, in words.
+
+    >>> [figure_name(id) for id in ("fig1btop", "fig9c", "sign-i23", "plateau-loss")]
+    ['Figure 1b, top', 'Figure 9c', 'Figures 5 to 7 of Kunstner et al.', 'Plateau loss']
+    """
+    if found := re.fullmatch(r"(fig|table)(\d+[a-f]??)(top|bot|table|norms)?", id):
+        part = f", {found[3].replace('bot', 'bottom')}" if found[3] else ""
+        return f"{found[1].replace('fig', 'figure').title()} {found[2]}{part}"
+    tag = next((tag for tag in _PAPERS if tag in id), "")
+    if id in _NUMBERED:
+        return f"{_NUMBERED[id]} of {_PAPERS[tag]}"
+    words = re.sub(r"[-_]+", " ", id.replace(tag, "")).strip()
+    words = f"translation: {words}" if tag == "transformer_dd" else words
+    return words[:1].upper() + words[1:] + (f", as in {_PAPERS[tag]}" if len(tag) == 3 else "")
 
 
 def scale(configs: Iterable[RunConfig], chooser: int | None = None) -> str:
@@ -52,24 +81,28 @@ def _listed(values: list[Any]) -> str:
 
 
 class AbsentNote:
-    """One note under a cell, on the figures that it would draw in another profile."""
+    """One note under a cell, if it draws nothing here and would in another profile."""
 
     def __init__(self) -> None:
         self._cell, self._ids, self._example = -1, list[str](), ""
         self._shown: Any = None
+        self._drew_in = -1
+
+    def clear(self, cell: int) -> None:
+        if cell == self._cell and self._shown:
+            self._shown.update({"text/plain": ""}, raw=True)
+        self._drew_in = cell
 
     def add(self, id: str, command: str, cell: int) -> None:
-        if "ipykernel" not in sys.modules:
+        if "ipykernel" not in sys.modules or cell == self._drew_in:
             return
         from IPython.display import display
 
         if cell != self._cell:
             self._cell, self._ids, self._example, self._shown = cell, [], command, None
         self._ids.append(id)
-        listed = ", ".join(self._ids[:6]) + (
-            f" and {len(self._ids) - 6} more" if len(self._ids) > 6 else ""
-        )
-        text = f"Not in this profile: {listed}. To make {self._ids[0]}: "
+        others = f" and {len(self._ids) - 1} more" if self._ids[1:] else ""
+        text = f"This profile leaves out {figure_name(self._ids[0])}{others}. To make it: "
         page = f"<p><i>{html.escape(text)}</i><code>{html.escape(self._example)}</code></p>"
         note = {"text/html": page, "text/plain": text + self._example}
         if self._shown:

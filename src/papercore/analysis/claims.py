@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from papercore.analysis.captions import figure_name
 from papercore.analysis.findings import NOT_TESTED, Rule
 from papercore.analysis.statistics import Bounds, median
 from papercore.analysis.style import NO_FORMULAS, anchor
@@ -23,14 +24,14 @@ class Claim:
     holds_if: Literal["at least", "below"]
     margin: float
     measure: Callable[[Any], Any]  # the runs' frame -> the effect, by seed
-    published: str = "nothing: it is your own idea"
+    published: str = ""  # what its paper reports
     scale: Callable[[Any], str] | None = None  # none: that of its runs' configs
     no_effect: float = 1.0  # the value at which the two sides are level
     evidence: Callable[[Any], str] = lambda results: ""  # the numbers behind the effect
     gates: Sequence[Callable[[Any], str | None]] = ()  # each says why nothing is tested, if so
     ours: bool = False  # our own question, which no paper claims
     caveat: Callable[[Any], str] = lambda results: ""  # a few words that go wherever it is shown
-    figure: str = ""  # how the id of its figure starts; by default, the one with most of its runs
+    figure: str = ""  # how its figure's id starts; `*` is any text
 
     def reading(self, effects: Sequence[Bounds], results: Any) -> str:
         """What the runs show, in computed sentences."""
@@ -47,9 +48,9 @@ class Claim:
             by_seed = {seed: by_seed[seed] for seed in map(int, order) if seed in by_seed} | by_seed
         effects = list(by_seed.values())
         rule = Rule(self.holds_if, self.margin, self.no_effect)
-        found = rule.assess([effect.point for effect in effects], self._obstacle(results, effects))
+        found = rule.assess(effects, self._obstacle(results))
         if found["finding"] != NOT_TESTED:
-            found["reason"] = " ".join([found["reason"], *self._gaps(measured, effects)]).strip()
+            found["reason"] = " ".join([found["reason"], *self._gaps(measured)]).strip()
         return {
             "id": id,
             "statement": self.statement,
@@ -58,7 +59,7 @@ class Claim:
                 for seed, effect in by_seed.items()
             ],
             "measured": median(effects).to_json() if effects else None,
-            "published": self.published,
+            "published": self.published or ("" if self.ours else "nothing: it is your own idea"),
             "seeds": list(by_seed),
             "scale": f"{profile} · {self.scale(results)}"
             if self.scale and results is not None
@@ -72,25 +73,15 @@ class Claim:
             **asdict(rule),
         }
 
-    def _gaps(self, measured: Any, effects: Sequence[Bounds]) -> Iterator[str]:
+    def _gaps(self, measured: Any) -> Iterator[str]:
         """What the interval does not show."""
         if unpaired := getattr(measured, "attrs", {}).get("unpaired"):
             yield f"Left out: {counted(unpaired, 'seed')} with only one side."
-        if bounds := sum(e.low < self.margin < e.high and not math.isnan(e.point) for e in effects):
-            yield f"For {counted(bounds, 'seed')} a run ended too soon to tell the margin's side."
 
-    def _obstacle(self, results: Any, effects: Sequence[Bounds]) -> str:
+    def _obstacle(self, results: Any) -> str:
         if results is None:
             return "Runs that it needs are missing, or are not in this profile."
-        failed = [reason for gate in self.gates if (reason := gate(results))]
-        if (
-            not failed
-            and effects
-            and all(str(e) == "unknown" for e in effects)
-            and any(not math.isnan(e.point) for e in effects)
-        ):
-            return "No run on either side reached the goal."
-        return " ".join(failed)
+        return " ".join(reason for gate in self.gates if (reason := gate(results)))
 
 
 def claim_id(name: str, case: object, cases: Sequence[object]) -> str:
@@ -109,10 +100,11 @@ def remarks(claim: Mapping[str, Any]) -> str:
     """What qualifies an estimate, such as `3 seeds, provisional, capped`."""
     if not claim["seeds"]:
         return ""
+    left_out = claim.get("left_out", 0)
+    seeds = counted(len(claim["seeds"]) - left_out, "seed")
+    seeds += f" of {len(claim['seeds'])}" if left_out else ""
     flags = [name for name in ("provisional", "capped") if claim.get(name)]
-    return ", ".join(
-        [counted(len(claim["seeds"]), "seed"), *flags, *filter(None, [claim.get("caveat")])]
-    )
+    return ", ".join([seeds, *flags, *filter(None, [claim.get("caveat")])])
 
 
 def show(claims: Sequence[Mapping[str, Any]]) -> None:
@@ -129,9 +121,11 @@ def show(claims: Sequence[Mapping[str, Any]]) -> None:
             "Reading": f"{c['reason']} {c['reading']}".strip(),
             "Published": c["published"],
             "Scale": c["scale"],
+            "Figure": c.get("figure") and figure_name(c["figure"]),
+            "Id": c["id"],
         }
         facts = {name: text for name, text in facts.items() if text}
-        head = f"{c['id']}{' (our question)' * c['ours']}: {c['finding']}."
+        head = f"{c['finding'].capitalize()}{' (our question)' * c['ours']}:"
         items = "".join(f"<li>{name}: {html.escape(text)}</li>" for name, text in facts.items())
         page = f"<p><b>{html.escape(head)}</b> {html.escape(c['statement'])}</p><ul>{items}</ul>"
         page = f'<div class="{NO_FORMULAS}" id="{anchor("claim", c["id"])}">{page}</div>'

@@ -36,6 +36,17 @@ def ratio(a: "pd.Series[Any]", b: "pd.Series[Any]", cap: float = math.inf) -> pd
     return table
 
 
+def marked(frame: pd.DataFrame, column: str, cap: float) -> pd.DataFrame:
+    """For a CSV: a value at the cap is no observation, so it moves to `<column>_at_least`.
+
+    >>> marked(pd.DataFrame({"epochs": [7, 61]}), "epochs", cap=61).to_numpy().tolist()
+    [[7.0, nan], [nan, 61.0]]
+    """
+    values = frame[column].astype(float)
+    bounds = {f"{column}_at_least": values.where(values >= cap)}
+    return frame.assign(**{column: values.mask(values >= cap)}, **bounds)
+
+
 def median_in_words(effects: Any, cap: float = math.inf) -> str:
     """Of a table of effects, or of numbers that may be capped.
 

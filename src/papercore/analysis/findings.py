@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from papercore.analysis.statistics import Bounds
+from papercore.errors import counted
+
 HOLDS, IN_DIRECTION, DOES_NOT_HOLD = "holds", "holds in direction", "does not hold"
 UNCLEAR, NOT_TESTED = "unclear", "not tested"
 MIN_SEEDS, SETTLED_FROM_SEEDS = 3, 5
@@ -30,60 +33,62 @@ class Rule:
             return IN_DIRECTION
         return DOES_NOT_HOLD if high < self.margin else UNCLEAR
 
-    def assess(self, effects: Sequence[float], obstacle: str = "") -> dict[str, Any]:
+    def assess(self, effects: Sequence[Bounds | float], obstacle: str = "") -> dict[str, Any]:
         """The fields of claims.json. `obstacle` says why the comparison tells nothing, if so."""
-        known = [effect for effect in effects if not math.isnan(effect)]
-        estimate, low, high, reason = self._interval(known)
-        finding = self.finding(low, high)
+        every = [each if isinstance(each, Bounds) else Bounds.exact(each) for each in effects]
+        known = [effect for effect in every if not math.isnan(effect.point)]
+        estimate, low, high, mark, reason = self._interval(known)
+        finding, left_out = self.finding(low, high), len(every) - len(known)
+        if left_out:
+            reason += f" Left out: {counted(left_out, 'seed')} whose effect is unknown."
         if obstacle:
             finding, reason = NOT_TESTED, obstacle
-        elif effects and not known:
+        elif every and not known:
             finding, reason = NOT_TESTED, "The runs give an effect for no seed."
-        elif len(effects) < MIN_SEEDS:
+        elif len(known) < MIN_SEEDS:
             finding = NOT_TESTED
-            reason = (
-                f"A finding takes {MIN_SEEDS} seeds with every side, and this has {len(effects)}."
-            )
-        elif len(known) < len(effects):  # leaving such seeds out could flatter either side
-            low, high, finding = math.nan, math.nan, UNCLEAR
-            reason = f"The runs give an effect for only {len(known)} of {len(effects)} seeds."
+            reason = f"A finding takes {MIN_SEEDS} seeds with an effect, and this has {len(known)}."
         if finding == NOT_TESTED:
             estimate = low = high = math.nan
+        text = in_words(estimate, low, high, (self.margin, self.no_effect))
         return {
             "estimate": _finite(estimate),
             "interval": None if math.isnan(low) else [_finite(low), _finite(high)],
             "finding": finding,
-            "provisional": len(effects) < SETTLED_FROM_SEEDS,
-            "estimate_text": in_words(estimate, low, high),
-            "reason": reason,
+            "provisional": len(known) < SETTLED_FROM_SEEDS,
+            "left_out": left_out,
+            "estimate_text": text and mark + text,
+            "reason": reason.strip(),
         }
 
-    def _interval(self, effects: Sequence[float]) -> tuple[float, float, float, str]:
-        """The mean and its t interval, and what is unusual about them."""
-        values = [_log(effect) for effect in effects] if self.is_ratio else list(effects)
-        finite = [value for value in values if math.isfinite(value)]
-        if not values:
-            return math.nan, math.nan, math.nan, ""
-        # An endless effect has no place in a mean, so it stands in at the nearest finite one.
-        held = [min(max(v, min(finite)), max(finite)) for v in values] if finite else []
-        mean = statistics.fmean(held) if held else sum(values)
-        low, high = t_interval(held) if len(held) >= MIN_SEEDS else (mean, mean)
-        reason = ""
-        if len(finite) < len(values):
-            low, high = (
-                (min(low, *values), max(high, *values)) if held else (min(values), max(values))
-            )
-            reason = (
-                f"{len(values) - len(finite)} of {len(values)} seeds have an effect of 0 or "
-                "infinity, as when a run diverges, so the interval is widened to reach them."
-            )
-        elif len(set(effects)) == 1 and len(effects) >= MIN_SEEDS:
-            reason = "Every seed has the same effect, so the interval has no width."
-            return effects[0], effects[0], effects[0], reason
-        if len(values) < MIN_SEEDS:
-            low, high = math.nan, math.nan
-        back = _exp if self.is_ratio else float
-        return back(mean), back(low), back(high), reason
+    def _interval(self, effects: Sequence[Bounds]) -> tuple[float, float, float, str, str]:
+        """The mean and its t interval, `≥ ` or `≤ ` if the mean is a bound, and what is unusual.
+
+        A bound counts at its known end, and the interval's other end is then open. An effect of 0
+        or infinity, as when a run diverges, is a bound at the nearest of the others.
+        """
+        if len(effects) < MIN_SEEDS:
+            return math.nan, math.nan, math.nan, "", ""
+        values = [_log(each.point) if self.is_ratio else each.point for each in effects]
+        back, finite = _exp if self.is_ratio else float, list(filter(math.isfinite, values))
+        pairs = list(zip(effects, values, strict=True))
+        above = sum(each.high > each.point or value == math.inf for each, value in pairs)
+        below = sum(each.low < each.point or value == -math.inf for each, value in pairs)
+        if not finite:
+            mean, low, high = sum(values), min(values), max(values)
+        else:
+            held = [min(max(value, min(finite)), max(finite)) for value in values]
+            mean, (low, high) = statistics.fmean(held), t_interval(held)
+            low, high = -math.inf if below else low, math.inf if above else high
+        if above or below:
+            mark = "" if not finite or (above and below) else "≥ " if above else "≤ "
+            reason = f"{above + below} of {len(values)} seeds give only a bound, since a run "
+            reason += "diverged or never got there. So the interval is open."
+            return math.nan if above and below else back(mean), back(low), back(high), mark, reason
+        if len(set(values)) == 1:
+            same = effects[0].point
+            return same, same, same, "", "Every seed has the same effect, so there is no spread."
+        return back(mean), back(low), back(high), "", ""
 
 
 def t_interval(values: Sequence[float]) -> tuple[float, float]:
@@ -95,21 +100,26 @@ def t_interval(values: Sequence[float]) -> tuple[float, float]:
     return mean - reach, mean + reach
 
 
-def in_words(estimate: float, low: float, high: float) -> str:
-    """
+def in_words(estimate: float, low: float, high: float, lines: Sequence[float] = ()) -> str:
+    """With enough digits to show on which side of each of `lines` its ends lie.
+
     >>> in_words(8.66, 3.19, 23.52), in_words(1.071, 1.029, 1.112), in_words(2, 0.5, math.inf)
     ('8.7 [3.2, 23.5]', '1.07 [1.03, 1.11]', '2.0 [0.5, ∞]')
+    >>> in_words(2.216, 1.4747, 3.329, lines=[1.5])
+    '2.22 [1.47, 3.33]'
     """
-    width = high - low
-    fine = -math.floor(math.log10(width)) if 0 < width < math.inf else 0
+    if math.isnan(low):
+        return ""
+    fine = -math.floor(math.log10(high - low)) if 0 < high - low < math.inf else 0
     decimals = min(4, max(fine, 1 if abs(estimate) >= 2 else 2))
+    ends = [(end, line) for end in (low, high) for line in lines if end != line]
+    while decimals < 12 and any((round(e, decimals) - line) * (e - line) <= 0 for e, line in ends):
+        decimals += 1
 
     def digits(value: float) -> str:
         form = ".2g" if abs(value) >= 1e5 else f".{decimals}f"
         return format(value, form).replace("inf", "∞").replace("nan", "unknown")
 
-    if math.isnan(low):
-        return "" if math.isnan(estimate) else digits(estimate)
     return f"{digits(estimate)} [{digits(low)}, {digits(high)}]"
 
 

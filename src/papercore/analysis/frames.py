@@ -5,7 +5,7 @@ worst: its losses are infinite and its scores are 0. So it can never drop out of
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -133,7 +133,8 @@ def for_display(
     counts = frame[frame["diverged"]].groupby("variant")["run"].nunique()
     labels = {variant: f"{variant} ({count} diverged)" for variant, count in counts.items()}
     shown = frame.assign(variant=frame["variant"].replace(labels))
-    shown[y] = frame[y].clip(upper=top if top > 0 else 1.0)
+    shown[y] = frame[y].clip(upper=(top := top if top > 0 else 1.0))
+    shown.attrs["clipped"] = 0.0 if higher_is_better(y) and len(counts) else top
     if (
         higher_is_better(y) and x in frame
     ):  # where every seed has diverged there is no score to show
@@ -143,6 +144,23 @@ def for_display(
         alike = [frame[key] for key in ("variant", "batch", "epoch") if key in frame]
         shown[x] = frame[x].groupby(alike).transform("median")
     return shown
+
+
+def centre(kind: str, clipped: float | pd.DataFrame) -> Callable[[Any], float]:
+    """Seaborn's `estimator` for a `mean` or a `median` that no clipped value enters. Where one
+    would, the line has a gap. `clipped` is that value, or a frame from `for_display`.
+
+    >>> centre("mean", 9)([1, 2, 9]), centre("median", 9)([1, 2, 9]), centre("mean", 9)([9, 9])
+    (nan, 2.0, 9.0)
+    """
+    limit = clipped.attrs["clipped"] if isinstance(clipped, pd.DataFrame) else clipped
+
+    def estimate(values: Any) -> float:
+        used = np.sort(np.asarray(values, float))
+        used = used if kind == "mean" else used[(len(used) - 1) // 2 : len(used) // 2 + 1]
+        return math.nan if 0 < (used == limit).sum() < len(used) else float(used.mean())
+
+    return estimate
 
 
 def over_seeds(frame: pd.DataFrame, y: str, by: Sequence[str], x: str = "") -> pd.DataFrame:

@@ -15,6 +15,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
+from papercore.analysis.captions import figure_name
 from papercore.analysis.layout import BAR, lays_itself_out
 from papercore.analysis.style import GREY, anchor, theme
 from papercore.analysis.tables import save_csv, show_text
@@ -95,7 +96,8 @@ class Plot:
     def about(self) -> dict[str, Any]:
         """What the report needs, once it is saved."""
         width, height = (round(inches * SCREEN_DPI) for inches in (self._width, self._height))
-        return {"finding": self.says, "width": width, "height": height, "alt": self._described()}
+        says = self.says or self._described().partition(". ")[2]
+        return {"finding": says, "width": width, "height": height, "alt": self._described()}
 
     def _described(self) -> str:
         """For those who cannot see it: its title and axes, and what it shows."""
@@ -107,7 +109,7 @@ class Plot:
             " and ".join(dict.fromkeys(filter(None, map(label, panels))))
             for label in (Axes.get_ylabel, Axes.get_xlabel)
         )
-        parts = [f"Figure {self._name}", title, x and y and f"{y} against {x}", self.says]
+        parts = [figure_name(self._name), title, x and y and f"{y} against {x}", self.says]
         return ". ".join(filter(None, parts)).replace("$", "")
 
     @theme()
@@ -124,7 +126,7 @@ class Plot:
         about = {key: value for key, value in self.about().items() if key in ("width", "alt")}
         display({"text/html": f'<span id="{anchor("figure", id)}"></span>'}, raw=True)
         display(Image(stem.with_suffix(".png").read_bytes(), **about))
-        show_text(id, self.says)
+        show_text(id, self.about()["finding"])
 
 
 def _wrapped(caption: str, width: int) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Bounds:
-    """A non-negative quantity that lies in [low, high]. It is exact when the two are equal.
+    """A quantity that lies in [low, high]. It is exact when the two are equal.
 
     >>> print(Bounds(6.1, math.inf), "and", Bounds.exact(3.75))
     ≥ 6.1 and 3.75
@@ -22,10 +22,12 @@ class Bounds:
     @property
     def point(self) -> float:
         """What it counts as in a mean: its value, or the end that is known. NaN if neither is."""
+        if self.low <= 0 and self.high == math.inf:
+            return math.nan
         if self.counted is not None:
             return self.counted
         if self.high == math.inf and self.low != self.high:
-            return self.low or math.nan
+            return self.low
         return self.high
 
     @staticmethod
@@ -37,8 +39,8 @@ class Bounds:
         if self.low == self.high:
             return low
         if self.high == math.inf:
-            return f"≥ {low}" if self.low else "unknown"
-        return f"{low} to {high}" if self.low else f"≤ {high}"
+            return f"≥ {low}" if self.low > 0 else "unknown"
+        return f"{low} to {high}" if self.low > 0 else f"≤ {high}"
 
     def to_json(self) -> dict[str, Any]:
         low, high = (float(v) if math.isfinite(v) else None for v in (self.low, self.high))

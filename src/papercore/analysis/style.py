@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -98,6 +99,10 @@ def theme(style: str | None = None) -> Iterator[None]:
     if _in_a_theme.get():
         yield
         return
+    if "ipykernel" in sys.modules:  # its backend changes settings as it loads, and those must stay
+        from matplotlib import pyplot
+
+        pyplot.draw_if_interactive()
     file = matplotlib.matplotlib_fname()
     is_own = not Path(file).is_relative_to(matplotlib.get_data_path())
     in_file = matplotlib.rc_params_from_file(file, use_default_template=False) if is_own else {}

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from papercore.analysis.captions import figure_name
 from papercore.analysis.latex import escape
 from papercore.analysis.style import HEADERS, NO_FORMULAS, anchor
 from papercore.data.files import write_text
@@ -45,6 +46,7 @@ class Table:
 
         cells = self._cells()
         page = cells.to_html(index=False, border=0, classes=NO_FORMULAS.split())
+        page = re.sub(r"-?[\d.]+e-\d+", r'<span style="white-space: nowrap">\g<0></span>', page)
         page = f'<div id="{anchor("figure", id)}">{page}</div>'
         display({"text/html": page, "text/plain": cells.to_string(index=False)}, raw=True)
         show_text(id, f"{self.says} ({self.scale})".strip())
@@ -120,5 +122,6 @@ def _as_text(cell: Any) -> Any:
 def show_text(id: str, text: str) -> None:
     from IPython.display import display
 
-    page = f'<p class="{NO_FORMULAS}"><b>{html.escape(id)}.</b> {html.escape(text)}</p>'
-    display({"text/html": page, "text/plain": f"{id}. {text}"}, raw=True)
+    name = figure_name(id)
+    page = f'<p class="{NO_FORMULAS}"><b>{html.escape(name)}.</b> {html.escape(text)}</p>'
+    display({"text/html": page, "text/plain": f"{name}. {text}"}, raw=True)

@@ -46,6 +46,7 @@ class MeasurementParameters(Parameters):
     explorer_examples: Count | None = None
     explorer_seeds: Count = 1  # how many of `seeds` the explorer offers
     curvature_size: GridSize | None = None  # none: the explorer lacks that plane
+    curvature_tasks: Several[str] = Field(default=[])  # none: all
     contour_levels: Annotated[Whole, Field(ge=2, le=1000)] = 100
     shared_scale: bool = False
     csv_points: bool = True  # whether a figure's CSV lists every point; the runs have them anyway
@@ -91,7 +92,8 @@ class MeasurementParameters(Parameters):
         """At each checkpoint, a grid along the Hessian's top two eigenvectors."""
         plane = {"directions": "curvature", "n_examples": self.explorer_examples}
         grids = self._at_each_checkpoint(task, seed, plane)
-        return self._patches(grids, self.curvature_size) if self.curvature_size else []
+        is_wanted = self.curvature_size and task in (self.curvature_tasks or [task])
+        return self._patches(grids, self.curvature_size or 0) if is_wanted else []
 
     def _at_each_checkpoint(
         self, task: str, seed: int | None, plane: Layer
@@ -134,7 +136,7 @@ _OF_FIGURES = ["activations", "grid_size", "contour_levels", "shared_scale", "cs
 _OF_FIGURES += ["percentiles", "radius"]
 _OF_FIGURES += ["matched_loss", "matched_planes", "matched_size", "matched_seeds"]
 _OF_PLANES = ["extent", "directions", "direction_seeds", "explorer_size", "explorer_examples"]
-_OF_PLANES += ["explorer_seeds", "curvature_size"]
+_OF_PLANES += ["explorer_seeds", "curvature_size", "curvature_tasks"]
 
 
 class StatisticsParameters(MeasurementParameters):

@@ -143,7 +143,7 @@ class Parameters(StudyParameters, Recipe):
         if not isinstance(n_seeds, dict):
             return every if "seeds" in self.changed else n_seeds or every
         asked = {"masks", "mask_size", "variants", "layouts"} & set(self.changed)
-        is_asked_for = bool(asked or run.ideas or layout == "extended")
+        is_asked_for = bool(asked or run.ideas or layout not in (*self.layouts, "pair"))
         count = n_seeds.get(
             run.label(), min(n_seeds.values(), default=every) * (is_asked_for or not n_seeds)
         )

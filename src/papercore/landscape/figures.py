@@ -120,27 +120,25 @@ def plot(
 def filmstrip(
     grids: Sequence[Grid], heading: str = "", unit: str = "step", label: str = "Loss"
 ) -> Figure:
-    """Heat maps, a row for each variant and a column for each step. An early surface is nearly
-    flat beside a late one, so each column has its own colours, whose range stands beneath it."""
+    """Heat maps on one colour scale, a row for each variant and a column for each step. Of more
+    than seven steps it shows the first, the last, and those after which the loss has moved most."""
     variants = list(dict.fromkeys(grid.variant for grid in grids))
-    steps = sorted({grid.step for grid in grids})
-    columns = math.ceil(len(steps) / math.ceil(len(steps) / 9))  # further steps go below
-    strips = [steps[start : start + columns] for start in range(0, len(steps), columns)]
-    figure = Figure(figsize=(0.4 + columns, 0.5 + len(strips) * (len(variants) + 0.4)))
-    figure.suptitle(heading, parse_math=False)
-    panels = figure.subplots(len(strips) * len(variants), columns, squeeze=False)
-    for axes in panels.flat:
-        axes.set_axis_off()
-    for grid in grids:
-        (strip, column), row = divmod(steps.index(grid.step), columns), variants.index(grid.variant)
-        axes = panels[strip * len(variants) + row, column]
-        scale = colour_scale(other for other in grids if other.step == grid.step)
-        axes.set_axis_on()
-        draw_grid(axes, grid, "heatmap", scale)
-        axes.set(xticks=[], yticks=[])
-        axes.set_title("" if row else f"{unit} {grid.step:.12g}", parse_math=False)
+    centres = pd.Series({(grid.step, grid.variant): grid.centre for grid in grids}).unstack()
+    moved = centres.clip(lower=1e-8).map(math.log).diff().abs().max(axis=1).fillna(0)
+    moved.iloc[[0, -1]] = math.inf
+    steps = sorted(moved.nlargest(7).index)
+    sizes: dict[str, Any] = {"size": (0.95, 0.95), "gap": 0.08, "down": 0.3, "right": 0.9}
+    figure, panels = layout.panels(
+        len(variants) * len(steps), columns=len(steps), heading=heading, shared=False, **sizes
+    )
+    scale = colour_scale(shown := [grid for grid in grids if grid.step in steps])
+    for grid in shown:
+        row, column = variants.index(grid.variant), steps.index(grid.step)
+        draw_grid(axes := panels[row * len(steps) + column], grid, "heatmap", scale)
+        axes.set(xticks=[], yticks=[], title="" if row else f"{unit} {grid.step:.12g}")
         axes.set_ylabel("" if column else grid.variant, parse_math=False)
-        if row == len(variants) - 1:
-            axes.set_xlabel(f"{scale.vmin:.2g} to {scale.vmax:.2g}", size=7)
-    figure.supxlabel(f"{label}, from dark to light", size=8)
+        axes.set_xlabel(f"{grid.centre:.2g} at the centre", size=7)
+        axes.xaxis.set_label_coords(0.5, -0.04)
+        axes.yaxis.set_label_coords(-0.08, 0.5)
+    layout.colour_bar(panels, scale, label)
     return figure

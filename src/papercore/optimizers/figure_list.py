@@ -13,7 +13,6 @@ COMPARED = {  # on text, by claim: the batch size, and the methods
     "gap-at-small-batch": ("small", BOTH),
     "gap-survives-full-batch": ("full", BOTH),
     "gap-survives-full-batch/no-dropout": ("no-dropout", BOTH),
-    "gap-survives-full-batch/updates": ("no-dropout", BOTH),
     "sign-tracks-adam/no-dropout": ("no-dropout", [*BOTH, "sign_descent+m"]),
     "sign-tracks-adam": ("full", [*BOTH, "sign_descent+m"]),
 }

@@ -21,11 +21,11 @@ from papercore.data.paths import in_order
 from papercore.errors import counted, say
 from papercore.pipeline import finding, freshness
 from papercore.pipeline.absent import absent_figures
-from papercore.pipeline.destination import DRAFT, SHIP, SHIPPED_MARK
+from papercore.pipeline.destination import DRAFT, SHIP
 from papercore.pipeline.planning import Plan, missing_runs
 from papercore.pipeline.training import NO_TRAIN, READ_EXPORT
 from papercore.pipeline.watched_kernel import RECORD
-from papercore.report.results import Results
+from papercore.report.results import SHIPPED_MARK, Results
 from papercore.scheduling.dispatch import Dispatch
 from papercore.scheduling.queue import Failure
 from papercore.store.config import RunConfig

@@ -12,11 +12,10 @@ from papercore.errors import say
 from papercore.pipeline import frontend
 from papercore.pipeline.given import Cell
 from papercore.pipeline.notebooks import Notebook
-from papercore.report.results import Results, file_name
+from papercore.report.results import SHIPPED_MARK, Results, file_name
 
 DRAFT = "PAPERCORE_DRAFT"  # set by `papercore run`: where results go until the notebook succeeds
 SHIP = "PAPERCORE_SHIP"  # set by `--ship`
-SHIPPED_MARK = ".shipped"
 
 
 class Destination:

@@ -13,11 +13,20 @@ def shell_of(namespace: Mapping[str, Any]) -> Any:
     return namespace["get_ipython"]() if "get_ipython" in namespace else None
 
 
-def is_unattended() -> bool:
-    """Under papermill and its like, which run each saved cell once."""
+def _takes_input() -> bool | None:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     kernel = getattr(shell, "kernel", None)
-    return bool(kernel and not kernel.get_parent().get("content", {}).get("allow_stdin", True))
+    return kernel and bool(kernel.get_parent().get("content", {}).get("allow_stdin", True))
+
+
+def is_attended() -> bool:
+    """In an editor, where someone runs the cells."""
+    return _takes_input() is True
+
+
+def is_unattended() -> bool:
+    """Under papermill and its like, which run each saved cell once."""
+    return _takes_input() is False
 
 
 def open_file(namespace: Mapping[str, Any]) -> Path | None:

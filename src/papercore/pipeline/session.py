@@ -4,6 +4,7 @@ parameters, and `training.py` gets its runs."""
 import contextlib
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,8 +55,9 @@ class Session(Training):
     def _results(self) -> Results:
         return self._destination.results
 
-    def train(self, needs: Needs) -> "pd.DataFrame":
-        """Train what is missing, as far as `train` allows. Returns the training runs' frame."""
+    def train(self, needs: Needs, minutes: float = 10) -> "pd.DataFrame":
+        """Train what is missing, as far as `train` allows. Returns the training runs' frame. In an
+        editor, more than about `minutes` of training starts only if `train` is True."""
         self._require_current()
         require_figures(self.values["figures"], [self])
         self.require_writable()
@@ -63,7 +65,7 @@ class Session(Training):
             verb = "differs" if len(self.changed) == 1 else "differ"
             say(f"An experiment: {', '.join(self.changed)} {verb} from the {self.profile} profile.")
         say(f"Results go to {Path(self.store.outputs.name, self.folder.name)}.")
-        self._load(needs)
+        self._load(needs, minutes)
         needs = self.needs
         self._findings, self._compared = {}, {}
         self._destination.begin(
@@ -116,6 +118,7 @@ class Session(Training):
         about |= {"command": self.command(id)} | self._save_settings(id, self.needs[id])
         self._drawn[id] = "cells" not in exhibit.about()
         self._results.note(self._name, figures={id: about | exhibit.about()}, facts=recall.learnt)
+        self._absent.clear(len(self._namespace.get("In", [])))
         exhibit.show(id, stem)
 
     def judge(self, id: str, claim: Claim) -> None:
@@ -224,19 +227,15 @@ class Session(Training):
         self._findings[id] = entry | about
 
     def _figure_of(self, claim: Claim, runs: Sequence[RunConfig]) -> str | None:
-        """Of those drawn, the one whose runs are most nearly the claim's. A picture comes first."""
+        """Of the drawn figures that the claim names, the one with most nearly its runs."""
         judged = {run.id for run in with_parents(runs)}
 
-        def fit(id: str) -> tuple[bool, bool, float]:
+        def fit(id: str) -> tuple[bool, float]:
             shown = {run.id for run in with_parents(self.needs[id])}
-            return (
-                id.startswith(claim.figure),
-                self._drawn[id],
-                len(judged & shown) / len(judged | shown),
-            )
+            return self._drawn[id], len(judged & shown) / len(judged | shown)
 
-        related = (id for id in self._drawn if id in self.needs and judged and fit(id)[2])
-        return max(related, key=fit, default=None)
+        named = (id for id in self._drawn if id in self.needs and fnmatch(id, f"{claim.figure}*"))
+        return max((id for id in named if judged and fit(id)[1]), key=fit, default=None)
 
     def _mention_absent(self, id: str) -> None:
         if id in self.absent():

@@ -1,7 +1,9 @@
 """The second part of a `Session`: getting its runs, and reading them as frames."""
 
 import itertools
+import math
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +18,7 @@ from papercore.errors import (
     say,
     suggest,
 )
-from papercore.pipeline import finding, unheeded
+from papercore.pipeline import finding, frontend, unheeded
 from papercore.pipeline.choosing import Choosing, Needs, runs_of
 from papercore.pipeline.destination import Destination
 from papercore.pipeline.parameters import results_name
@@ -62,40 +64,53 @@ class Training(Choosing):
         self.export_suffices = not found.missing(runs_of(tuned.needs))
 
     def describe(self, needs: Needs) -> "pd.DataFrame":
-        """For each data set and kind of run: how many, and roughly how long on one core."""
+        """For each data set and kind of run: how many, how many are missing, and roughly how long
+        those take on one core."""
         import pandas as pd
 
-        runs = runs_of(self.find(needs, reads_export=True)[1].needs)
-        rows = [(run.data_name(), getattr(run, "kind", "training"), run.cost()) for run in runs]
-        groups = pd.DataFrame(rows, columns=["data", "kind", "seconds"]).groupby(
-            ["data", "kind"], sort=False
-        )
-        minutes = (groups["seconds"].sum() / 60).round(1)
-        return pd.DataFrame({"runs": groups.size(), "core-minutes, roughly": minutes})
+        store, tuned = self.find(needs, self._reads_export)
+        runs = runs_of(tuned.needs)
+        missing = {run.id: run.cost() for run in store.missing(runs)}
+        rows = [(r.data_name(), getattr(r, "kind", "training"), missing.get(r.id)) for r in runs]
+        table = pd.DataFrame(rows, columns=["data", "kind", "seconds"]).astype({"seconds": float})
+        seconds = table.groupby(["data", "kind"], sort=False)["seconds"]
+        counts = {"runs": seconds.size(), "missing": seconds.count()}
+        return pd.DataFrame(counts | {"minutes on one core": (seconds.sum() / 60).round(1)})
 
-    def _load(self, needs: Needs) -> None:
+    @property
+    def _reads_export(self) -> bool:
+        is_commanded = os.environ.get(NO_TRAIN)
+        return bool(os.environ.get(READ_EXPORT) if is_commanded else not self.values["train"])
+
+    def _load(self, needs: Needs, minutes: float) -> None:
         """Train what is missing, as far as `train` allows."""
         train = self.values["train"]
         commanded = bool(os.environ.get(NO_TRAIN))
         may_train = not (commanded or train is False or self.imported)
-        reads_export = os.environ.get(READ_EXPORT) if commanded else not train
         for key in () if commanded else self.overridden(needs):  # a command sees all notebooks
             raise unheeded.refusal(key)
         for name in self._ideas:
             cells.checked(name)
         asked: set[str] = set()
         while True:  # a grid, then any extension of it, then the judged seeds
-            self.store, self._tuned = self.find(needs, bool(reads_export))
+            self.store, self._tuned = self.find(needs, self._reads_export)
             configs = runs_of(self._tuned.needs)
             if may_train:
                 self._own.reopen_damaged(configs)
             missing = self.store.missing(configs)
             if not (may_train and (new := {c.id for c in missing if not c.is_pending} - asked)):
                 break
+            if not (asked or train) and frontend.is_attended():
+                self._require_short(missing, minutes)
             asked |= new
             self._train(finding.to_train(self.store, configs))
         if not asked:
+            shipped = sum(self.store.folder(c) != self._own.folder(c) for c in configs)
             say(f"{counted(len(configs), 'run')} needed, {len(missing):,} missing.")
+            if shipped and not commanded:
+                say(
+                    f"{shipped:,} of them were trained earlier, and are read from exported results."
+                )
             if missing and (hint := finding.how_to_get(self.store, self.profile)):
                 say(hint)
         self._damaged = self.store.damaged(configs)
@@ -104,6 +119,17 @@ class Training(Choosing):
         self.needs, self._trained = self._tuned.needs, True
         if isinstance(needs, dict):  # so that the notebook's own list has the chosen runs too
             needs.update(self.needs)
+
+    def _require_short(self, missing: Sequence[RunConfig], minutes: float) -> None:
+        on_gpu = self.values["device"] != "cpu" and shutil.which("nvidia-smi")
+        cores = self.values["jobs"] or os.cpu_count() or 1
+        seconds = sum(run.cost() / (run.gpu_speed_up() if on_gpu else cores) for run in missing)
+        if seconds > 60 * minutes:
+            raise UserError(
+                f"{counted(len(missing), 'run')} would take roughly {seconds / 60:,.0f} minutes, "
+                "so nothing has started. To go ahead, write `session.train(needs, minutes="
+                f"{math.ceil(seconds / 60)})` in this cell. For less, name some `figures`"
+            )
 
     def _train(self, configs: list[RunConfig]) -> None:
         device, jobs = self.values["device"], self.values["jobs"]

@@ -107,5 +107,7 @@ def _label_cells(table: Tag) -> None:
                 cell.string = "–"
             if len(cell.text) > 30:
                 cell["class"] = "long"
+            elif re.fullmatch(r"[-\d.e+]+", cell.text):
+                cell["class"] = "number"
     table.attrs = {name: value for name, value in table.attrs.items() if name == "id"}
     table["class"] = " ".join(name for name, most in WIDTHS.items() if width > most)

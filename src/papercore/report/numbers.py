@@ -20,9 +20,10 @@ def as_latex(claims: Iterable[Mapping[str, Any]]) -> str:
         taken.add(name)
         text = "" if claim["finding"] == NOT_TESTED else claim["estimate_text"]
         estimate, _, interval = text.partition(" [")
+        seeds = len(claim["seeds"]) - claim.get("left_out", 0)
         caveat = f" ({claim['caveat']})" if claim.get("caveat") else ""
         values = {"Finding": claim["finding"] + caveat, "Estimate": estimate or "--"}
-        values |= {"Interval": f"[{interval}" if interval else "--", "Seeds": len(claim["seeds"])}
+        values |= {"Interval": f"[{interval}" if interval else "--", "Seeds": seeds}
         for field, value in values.items():
             text = escape(value).replace(r"$\infty$", r"\ensuremath{\infty}")  # in a formula too
             lines.append(f"\\newcommand{{\\{name}{field}}}{{{text}}}")

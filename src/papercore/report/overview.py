@@ -30,26 +30,35 @@ FARTHEST_RATIO = 100  # a larger one would squeeze the others, so an arrow stand
 
 
 @style.theme()
-def figure(claims: Sequence[Claim]) -> Plot:
-    """Ratios share a logarithmic axis, and the other effects a linear one below it."""
+def figure(claims: Sequence[Claim], narrow: bool = False) -> Plot:
+    """Ratios share a logarithmic axis, and the other effects a linear one below it. `narrow` fits
+    a column of a paper, with each claim's name and finding above its row."""
     kinds = ([c for c in claims if (c["no_effect"] == 1) == ratio] for ratio in (True, False))
     groups = [group for group in kinds if group]
-    height = ROW_INCHES * len(claims) + 0.55 * len(groups) + 0.5
-    drawn = Figure(figsize=(8.4, height), layout="constrained")
+    height = ROW_INCHES * (1 + 0.7 * narrow) * len(claims) + 0.55 * len(groups) + 0.5 + 0.3 * narrow
+    drawn = Figure(figsize=(3.25 if narrow else 8.4, height), layout="constrained")
     panels = drawn.subplots(len(groups), squeeze=False, height_ratios=[len(g) for g in groups])
     doubts = dict.fromkeys(doubt for claim in claims for doubt in _doubts(claim))
     letters = dict(zip(doubts, itertools.cycle(string.ascii_lowercase), strict=False))
     for axes, group in zip(panels[:, 0], groups, strict=True):
         _panel(axes, group)
-        _label_rows(axes, group, letters)
+        _label_rows(axes, group, letters, narrow)
     key = {
         "a seed": Line2D([], [], color="black", alpha=0.45, marker="o", ms=3, ls=""),
+        "a bound": Line2D([], [], color="black", marker=">", mfc="none", ms=4, ls=""),
         "estimate and 95% interval": Line2D([], [], color="black", marker="D", ms=4),
         "margin": Line2D([], [], color="black", marker="|", ms=10, ls=""),
         "where the claim holds": Line2D([], [], color=style.GREEN, alpha=0.13, lw=9),
         "no effect": Line2D([], [], color=style.GREY, ls=":"),
     }
-    drawn.legend(key.values(), key, loc="outside upper center", ncols=5, handlelength=1.6)
+    drawn.legend(
+        key.values(),
+        key,
+        loc="outside upper center",
+        ncols=2 if narrow else 6,
+        handlelength=1.6,
+        fontsize=7,
+    )
     notes = (f"{letter}: {doubt}" for doubt, letter in letters.items())
     marks = " · ".join(["bold is each claim's main case, and * our own question", *notes])
     return Plot(drawn, numbers(claims), marks)
@@ -60,7 +69,10 @@ def numbers(claims: Sequence[Claim]) -> pd.DataFrame:
     return pd.DataFrame(
         {field: claim[field] for field in fields}
         | dict(zip(("low", "high"), claim["interval"] or (None, None), strict=True))
-        | {"by_seed": " ".join(f"{effect.point:.6g}" for effect in effects_of(claim))}
+        | {
+            "by_seed": "; ".join(map(str, effects_of(claim))),
+            "estimate_text": claim["estimate_text"],
+        }
         for claim in claims
     )
 
@@ -84,10 +96,14 @@ def _panel(axes: Axes, claims: Sequence[Claim]) -> None:
     for row, (claim, seeds) in enumerate(zip(claims, points, strict=True)):
         colour, margin = COLOURS[claim["finding"]], claim["margin"]
         holds = (margin, ends[1]) if claim["holds_if"] == "at least" else (ends[0], margin)
-        axes.fill_between(holds, row - 0.4, row + 0.4, color=style.GREEN, alpha=0.13, lw=0)
-        axes.vlines(margin, row - 0.4, row + 0.4, color="black", lw=1)
-        dots = np.clip(seeds, *ends)
-        axes.plot(dots, [row - 0.22] * len(dots), "o", color="black", alpha=0.45, ms=2.5, mew=0)
+        axes.fill_between(holds, row - 0.33, row + 0.33, color=style.GREEN, alpha=0.13, lw=0)
+        axes.vlines(margin, row - 0.33, row + 0.33, color="black", lw=1)
+        for effect, dot in zip(effects_of(claim), np.clip(seeds, *ends), strict=True):
+            mark = ">" if effect.high > dot else "<" if effect.low < dot else "o"
+            look: dict[str, Any] = (
+                {"ms": 2.5, "mew": 0} if mark == "o" else {"ms": 3.5, "mfc": "none"}
+            )
+            axes.plot(dot, row - 0.22, mark, color="black", alpha=0.45, **look)
         if claim["interval"]:
             low, high = interval_of(claim)
             axes.plot(np.clip([low, high], *ends), [row + 0.1] * 2, color=colour, lw=1.6)
@@ -112,10 +128,9 @@ def _panel(axes: Axes, claims: Sequence[Claim]) -> None:
 
 
 def _doubts(claim: Claim) -> list[str]:
-    flags = {"provisional": "provisional", "capped": "capped: some dots are only bounds"}
+    flags = {"provisional": "provisional", "capped": "capped: some seeds give only a bound"}
     caveats = [*filter(None, claim.get("caveat", "").split("; "))]
-    if claim["finding"] == findings.UNCLEAR and not claim["interval"]:
-        caveats.append("a seed's effect is unknown, so there is no interval")
+    caveats += ["some seeds are left out"] * bool(claim.get("left_out"))
     return [*(words for flag, words in flags.items() if claim.get(flag)), *caveats]
 
 
@@ -128,11 +143,20 @@ def _name(claim: Claim) -> str:
     return name + (" *" if claim.get("ours") else "")
 
 
-def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str]) -> None:
-    axes.set_yticks(range(len(claims)), list(map(_name, claims)), parse_math=False)
+def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str], narrow: bool) -> None:
     marks = ["".join(letters[doubt] for doubt in _doubts(claim)) for claim in claims]
-    words = [f"{c['finding']}, {counted(len(c['seeds']), 'seed')}" for c in claims]
+    words = [
+        f"{c['finding']}, {counted(len(c['seeds']) - c.get('left_out', 0), 'seed')}" for c in claims
+    ]
     words = [f"{word} ({mark})" if mark else word for word, mark in zip(words, marks, strict=True)]
+    axes.set_yticks(range(len(claims)), list(map(_name, claims)), parse_math=False)
+    if narrow:
+        axes.set(yticks=[], ylim=(len(claims) - 0.5, -0.8))
+        for row, claim in enumerate(claims):
+            place = {"transform": axes.get_yaxis_transform(), "va": "center", "parse_math": False}
+            text = f"{_name(claim)}: {claim['finding']} {marks[row] and f'({marks[row]})'}"
+            axes.text(0.01, row - 0.5, text, size=6.5, **place)  # type: ignore[arg-type]
+        return
     right = axes.secondary_yaxis("right")
     right.set_yticks(range(len(claims)), words)
     right.spines[:].set_visible(False)

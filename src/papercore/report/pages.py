@@ -11,18 +11,20 @@ from urllib.parse import quote
 import jinja2
 
 from papercore.analysis import findings
+from papercore.analysis.captions import figure_name
 from papercore.analysis.claims import remarks
 from papercore.analysis.findings import NOT_TESTED
-from papercore.analysis.style import anchor
+from papercore.analysis.style import anchor, theme
 from papercore.data.files import read_json, write_text
 from papercore.data.folders import home
-from papercore.data.settings import Settings, parse_value, read_settings
+from papercore.data.settings import Settings, read_settings
+from papercore.report.answers import STATIC, grouped
 from papercore.report.markup import Formulas, with_fitting_tables
 from papercore.report.numbers import as_latex
-from papercore.report.results import SHIPPED, Results, spread_of
+from papercore.report.results import SHIPPED, SHIPPED_MARK, Results, spread_of
 
 TITLE = "paper.yaml"
-STATIC = Path(__file__).with_name("static")
+LARGEST = "paper"  # the profile
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(STATIC),
     autoescape=True,
@@ -45,6 +47,12 @@ def write_index(folder: Path) -> Path:
                 file.unlink()
         write_text(folder / "numbers.tex", as_latex(claims))
         write_text(folder / "index.html", _report(results, claims))
+    if (
+        folder.name == LARGEST
+        and (folder.with_name(SHIPPED) / SHIPPED_MARK).exists()
+        and (folder / SHIPPED_MARK).exists()
+    ):
+        write_index(folder.with_name(SHIPPED))
     return folder / "index.html"
 
 
@@ -59,12 +67,15 @@ def _report(results: Results, claims: list[dict[str, Any]]) -> str:
         for id, figure in note["figures"].items():  # several notebooks may have `probes`
             figure["anchor"] = anchor("figure", id) + "-again" * anchors[id]
             anchors[id] += 1
+    papers, others = grouped(claims := _at_the_largest(folder, claims))
     page = _TEMPLATES.get_template("index.html").render(
         name=folder.name,
         paper=own_title(),
-        papers=_papers(claims),
+        papers=papers,
+        others=others,
         claims=claims,
-        tally=_tally(claims),
+        index=[] if own_title() else _index(notebooks, folder),
+        figure_name=figure_name,
         settled_from=findings.SETTLED_FROM_SEEDS,
         notebooks=notebooks,
         origin=origin,
@@ -75,26 +86,43 @@ def _report(results: Results, claims: list[dict[str, Any]]) -> str:
     return with_fitting_tables(page)
 
 
-def _papers(claims: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    main = {c["id"].partition("/")[0]: c["scale"] for c in claims if c["headline"] and c["seeds"]}
-    papers = parse_value((STATIC / "papers.yaml").read_bytes(), source="papers.yaml")
-    return [paper | {"ours": main.get(paper["claim"], "").partition(" · ")[2]} for paper in papers]
+def _at_the_largest(folder: Path, claims: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The shipped report takes each finding that has also been shipped at the papers' size."""
+    larger = folder.with_name(LARGEST)
+    if folder.name != SHIPPED or not (larger / SHIPPED_MARK).exists():
+        return claims
+    theirs = {
+        c["id"]: c | {"remarks": remarks(c), "base": f"../{LARGEST}/"}
+        for c in Results(larger).claims()
+        if c["finding"] != NOT_TESTED
+    }
+    ours = {claim["id"]: claim for claim in claims}
+    main = {
+        id: c | {"headline": ours.get(id, {}).get("headline", False)} for id, c in theirs.items()
+    }
+    return list((ours | main).values())
 
 
-def _tally(claims: list[dict[str, Any]]) -> dict[str, dict[str, int]]:
-    """Each claim counts once, in its main case."""
-    order = (findings.HOLDS, findings.IN_DIRECTION, findings.UNCLEAR, findings.DOES_NOT_HOLD)
-    tally = {}
-    for whose, ours in {"The claims": False, "Our own questions": True}.items():
-        main = [c for c in claims if c["headline"] and ours == bool(c.get("ours"))]
-        counts, few = Counter(c["finding"] for c in main), sum(c["provisional"] for c in main)
-        doubt = f" ({few} of them provisional, for want of seeds)" if few else ""
-        if counts:
-            listed = {
-                finding: counts[finding] for finding in (*order, NOT_TESTED) if counts[finding]
-            }
-            tally[f"{whose}, {counts.total()} in all{doubt}"] = listed
-    return tally
+def _index(notebooks: dict[str, Any], folder: Path) -> list[dict[str, Any]]:
+    """The papers' figures in their order, whether they are drawn here or not."""
+    larger = folder.with_name(LARGEST)
+    is_shipped = folder.name == SHIPPED and (larger / SHIPPED_MARK).exists()
+    found: dict[str, dict[str, Any]] = {}
+    sources = [(notebooks, ""), (Results(larger).notebooks() if is_shipped else {}, LARGEST)]
+    for notes, where in sources:
+        for note in notes.values():
+            found |= {} if where else note["absent"]
+            for id in note["figures"]:
+                page = f"../{where}/index.html" if where else ""
+                found[id] = {"link": f"{page}#{anchor('figure', id)}"}
+
+    def place(id: str) -> tuple[object, ...]:
+        name = figure_name(id)
+        return name.partition(" of ")[2], name[0], int(re.findall(r"\d+", name)[0]), name
+
+    numbered = (id for id in found if re.match(r"(Figures?|Table) \d", figure_name(id)))
+    ids = [*sorted(numbered, key=place), *(id for id in found if "link" not in found[id])]
+    return [found[id] | {"id": id} for id in dict.fromkeys(ids)]
 
 
 def write_notebook(executed: Path) -> None:
@@ -123,6 +151,8 @@ def write_notebook(executed: Path) -> None:
     exporter = HTMLExporter(template_name="basic", exclude_input_prompt=True)
     exporter.exclude_output_prompt = exporter.exclude_anchor_links = True
     body = formulas.put_into(exporter.from_notebook_node(notebook)[0])
+    back = r'\g<0><p class="small"><a href="../index.html#\1">This claim in the report</a></p>'
+    body = re.sub(r'<div [^>]*id="(claim-[^"]*)"[^>]*>', back, body)
     live = '<a href="../explorer.html">Open the explorer</a>, or run the notebook, to use it.'
     styles = {"light": "xcode", "dark": "github-dark"}  # both have enough contrast
     page = _TEMPLATES.get_template("notebook.html").render(
@@ -193,8 +223,10 @@ def _save_overview(folder: Path, claims: list[dict[str, Any]]) -> None:
     for_readers.loc[table["finding"] == NOT_TESTED, "estimate"] = ""
     Table(for_readers, headers={"estimate": "Estimate [95% interval]"}).save(made[0], folder.name)
     save_csv(made[1], table)
-    plot = overview.figure(claims)
-    plot.save(folder / "findings", f"{folder.name} · {plot.scale}")
+    styles = {note["parameters"].get("style") for note in Results(folder).notebooks().values()}
+    with theme("paper" if "paper" in styles else None):
+        plot = overview.figure(claims, narrow="paper" in styles)
+        plot.save(folder / "findings", f"{folder.name} · {plot.scale}", "paper" in styles)
 
 
 class _Paper(Settings):

@@ -19,6 +19,7 @@ from papercore.errors import UserError, say
 from papercore.report.numbers import as_latex
 
 SHIPPED = "laptop"  # the profile whose results are in the repository
+SHIPPED_MARK = ".shipped"  # a file in a folder of results that only `--ship` writes to
 SECTIONS = ("parameters", "data", "code", "hardware", "changed", "figures", "claims")
 ADDED_SECTIONS = ("files", "absent", "undrawn", "facts", "source")  # which older notes lack
 Note = dict[str, Any]
@@ -282,7 +283,7 @@ def _with_a_finding(claim: dict[str, Any]) -> dict[str, Any]:
     if not found:
         raise ValueError(claim["rule"])
     rule = Rule(found[2], float(found[3]), no_effect=float(float(found[3]) >= 1))
-    fields = rule.assess([effect.point for effect in effects_of(claim)])
+    fields = rule.assess(effects_of(claim))
     fields["reason"] = (
         f"{fields['reason']} Stored by the first release, which had no gates.".strip()
     )
@@ -333,6 +334,9 @@ def spread_of(claim: Mapping[str, Any]) -> str:
 
 
 def _bounds(effect: Mapping[str, Any]) -> Bounds:
-    infinite = -math.inf if str(effect["text"]).startswith("-") else math.inf
-    low, high = (infinite if effect[end] is None else float(effect[end]) for end in ("low", "high"))
+    text = str(effect["text"])
+    low = effect["low"] if effect["low"] is not None else math.inf if text == "∞" else -math.inf
+    high = (
+        effect["high"] if effect["high"] is not None else -math.inf if text[0] == "-" else math.inf
+    )
     return Bounds(low, high, effect.get("counted"))

@@ -187,6 +187,7 @@ class Tuned:
                     "tuning": role,
                     "tuned": ", ".join(tuning.grid),
                     "caveat": choice.caveat,
+                    "target": tuning.goal.get("reaches", math.nan),
                 }
                 found[run.id] |= {"variant": tuning.name} if tuning.name else {}
         return found

@@ -53,13 +53,14 @@ function paintSection(pen, box, { measured, section, scale, metric }) {
 }
 
 /** A panel's `slopes` are [radius, percentile]. The chart has the 95th, and the table has all. */
-function paintSlopes(pen, box, { scene: { radii, percentiles }, state, frames, measured }) {
+function paintSlopes(pen, box, { scene: { radii, percentiles, unit }, state, frames, measured }) {
   const extent = inWeights(frames[0]) ? 100 : frames[0].extent;
   const at95 = (slopes) => radii.map((_, i) => slopes[i * percentiles.length + percentiles.indexOf(95)]);
   const fields = state.colours === "fixed" ? frames.map((frame) => frame.fields[state.metric]) : measured.map((panel) => panel.field);
   const [, highest] = rangeOf(measured.length ? fields.filter(Boolean).flatMap((field) => at95(measured[0].slopesOf(field))) : []);
   const [x, y] = [makeScale(0, extent, false), makeScale(0, highest || 1, false)];
-  const place = paintAxes(pen, box, x, y, "Slope, 95th percentile", `Radius of the square${inWeights(frames[0]) ? ", in %" : ""}`);
+  const fixedAt = measured.some(({ step }) => step !== state.step) ? `, at ${unit} ${measured[0].step}` : "";
+  const place = paintAxes(pen, box, x, y, `Slope, 95th percentile${fixedAt}`, `Radius of the square${inWeights(frames[0]) ? ", in %" : ""}`);
   const at = box.x + state.radius * box.w;
   pen.line([[at, box.y], [at, box.y + box.h]], { alpha: 0.45, dash: [4, 4] });
   for (const { slopes, look } of measured) {

@@ -69,12 +69,17 @@ function makePen(canvas, width, height, ink, density = Math.min(3, window.device
   const context = canvas.getContext("2d");
   context.setTransform(density, 0, 0, density, 0, 0);
   context.clearRect(0, 0, width, height);
-  function text(string, x, y, { align = "left", size = 12, bold, colour = ink, faint, max, upright } = {}) {
+  function text(string, x, y, { align = "left", size = 12, bold, colour = ink, faint, max, upright, within } = {}) {
     context.font = `${bold ? "600 " : ""}${size}px system-ui, sans-serif`;
     Object.assign(context, { textAlign: align, textBaseline: "middle", fillStyle: colour });
     context.globalAlpha = faint ? 0.8 : 1;
     let shown = string;
     while (context.measureText(shown).width > 1.15 * max && shown.length > 2) shown = `${shown.slice(0, -2)}…`;
+    if (within) {
+      const length = Math.min(context.measureText(shown).width, max ?? Infinity);
+      const before = length * { left: 0, center: 0.5, right: 1 }[align];
+      [x, y] = [clamp(x, within.x + before, within.x + within.w - length + before), clamp(y, within.y + 4, within.y + within.h - 4)];
+    }
     context.save();
     context.translate(x, y);
     if (upright) context.rotate(-Math.PI / 2);

@@ -7,11 +7,18 @@ const HINTS = {
 };
 const DRAG_FROM = 8; // pixels; a shorter move is a click
 
+/** The same line, moved back into the square if it has left it, so that it keeps its length. */
+function fitted(ends) {
+  const excess = (k) => Math.max(0, ...ends.map((end) => end[k] - 1)) + Math.min(0, ...ends.map((end) => end[k] + 1));
+  const fits = [0, 1].every((k) => Math.abs(ends[0][k] - ends[1][k]) <= 2.0001);
+  return fits ? ends.map((end) => end.map((t, k) => t - excess(k))) : [ends[0], ends[0]]; // which `cut` ignores
+}
+
 function mountExplorer(parent, scene, numbers, onChange) {
   const root = make(parent, "div", { className: "papercore-app" });
   const forSaving = () => compose(scene, numbers, settled, "#000000");
   const controls = mountControls(root, scene, change, {
-    Reset: () => (controls.pause(), change(settle(scene, scene.start ?? {}).state, true)),
+    Reset: () => (controls.pause(), (hover = null), change(settle(scene, scene.start ?? {}).state, true)),
     "Save picture (PNG)": () => savePicture(forSaving()),
     "Save numbers (CSV)": () => saveNumbers(forSaving()),
   });
@@ -62,7 +69,7 @@ function mountExplorer(parent, scene, numbers, onChange) {
   }
   function writeWords() {
     captions.replaceChildren();
-    for (const textContent of [...describe(shown), ...advise(shown)]) make(captions, "p", { textContent });
+    for (const textContent of [...describe(shown), ...explainEigenvalues(shown), ...advise(shown)]) make(captions, "p", { textContent });
     const entries = legendOf(shown);
     if (legend.textContent !== entries.map(([label]) => label).join("")) {
       legend.replaceChildren();
@@ -76,7 +83,9 @@ function mountExplorer(parent, scene, numbers, onChange) {
     const radius = radiusName(settled.frames[0], settled.state.radius);
     const unit = inWeights(settled.frames[0]) ? "distance in the weights" : "the axes";
     table.replaceChildren();
-    make(table, "caption", { textContent: `Slopes within radius ${radius}, per unit of ${unit} (Lipschitz estimates)` });
+    const steps = [...new Set(shown.measured.map(({ step }) => step))];
+    const when = steps.some((step) => step !== settled.state.step) ? ` around ${scene.unit} ${steps.join(" and ")}, whatever the slider says,` : "";
+    make(table, "caption", { textContent: `Slopes${when} within radius ${radius}, per unit of ${unit} (Lipschitz estimates)` });
     const head = table.createTHead().insertRow();
     for (const textContent of ["Percentile", ...percentiles.map((p) => `${p}th`)]) make(head, "th", { textContent, scope: "col" });
     const [body, start] = [table.createTBody(), radii.indexOf(settled.state.radius) * percentiles.length];
@@ -128,17 +137,17 @@ function mountExplorer(parent, scene, numbers, onChange) {
     drag = null;
   };
   canvas.onpointerleave = (event) => event.pointerType === "touch" || point(null);
-  canvas.onblur = () => point(null);
   canvas.onkeydown = (event) => {
     const move = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[event.key];
+    if (event.key === "Escape") point(null);
     if (!move || event.altKey || event.metaKey || !shown.measured.length) return;
     event.preventDefault();
     const shifted = (place, by) => place.map((t, k) => clamp(Math.round((t + by * move[k]) * 1e6) / 1e6, -1, 1));
     const [cos, sin] = [Math.cos(Math.PI / 12), -move[0] * Math.sin(Math.PI / 12)];
     if (event.shiftKey) point(shifted(hover ?? [0, 0], 2 / (shown.measured[0].size - 1)));
     else if (isSurface()) turn(0.15 * move[0], -0.1 * move[1]);
-    else if (move[1]) cut(shown.section.map((end) => shifted(end, 0.1)));
-    else cut(shown.section.map(([u, v]) => [u * cos - v * sin, u * sin + v * cos]));
+    else if (move[1]) cut(fitted(shown.section.map(([u, v]) => [u, v + 0.1 * move[1]])));
+    else cut(fitted(shown.section.map(([u, v]) => [u * cos - v * sin, u * sin + v * cos])));
   };
 
   // No event reports a change of theme in every host, so look at the text colour now and then.

@@ -106,7 +106,7 @@ function paintSurface(pen, panel, palette, { turn, tilt }) {
     context.fill();
     context.stroke();
   }
-  panel.vertices = quads.map((quad) => quad[0]);
+  panel.quads = quads;
   paintSurfaceAxes(pen, panel, toCanvas);
   return toCanvas;
 }
@@ -119,7 +119,7 @@ function paintFloor(pen, panel, toCanvas) {
 
 /** The two directions along the near edges of the floor, and the height at its left corner. */
 function paintSurfaceAxes(pen, panel, toCanvas) {
-  const small = { size: 11, faint: true, align: "center" };
+  const small = { size: 11, faint: true, align: "center", within: { ...panel.box, x: panel.box.x - 34, w: panel.box.w + 36, h: panel.box.h + 30 } };
   for (const axis of [0, 1]) {
     const place = (along, out) => (axis ? [out, along] : [along, out]);
     const near = toCanvas(place(0, -1), 0)[2] < 0 ? -1 : 1;
@@ -154,13 +154,23 @@ function paintFlatAxes(pen, panel) {
   pen.text(axisName(panel, 1), x - (panel.axes === "direction" ? 22 : 30), y + h / 2, { ...small, max: h - 20, upright: true });
 }
 
+/** By counting the edges that a ray from the point crosses. */
+function encloses(quad, [x, y]) {
+  const crosses = ({ point: a }, i) => {
+    const b = quad[(i + 1) % 4].point;
+    return a[1] > y !== b[1] > y && x < a[0] + ((y - a[1]) * (b[0] - a[0])) / (b[1] - a[1]);
+  };
+  return quad.filter(crosses).length % 2 === 1;
+}
+
 /** The grid point under a point of the canvas, or null. */
 function placeAt(panel, [x, y]) {
   const { box, size } = panel;
   let place = [(2 * (x - box.x)) / box.w - 1, 1 - (2 * (y - box.y)) / box.h];
-  if (panel.vertices) {
-    const near = ({ point }) => Math.hypot(point[0] - x, point[1] - y) < box.w / 36;
-    place = panel.vertices.findLast(near)?.place; // the last one painted is in front
+  if (panel.quads) {
+    const away = ({ point }) => Math.hypot(point[0] - x, point[1] - y);
+    const under = panel.quads.findLast((quad) => encloses(quad, [x, y])); // the last one painted is in front
+    place = under?.toSorted((a, b) => away(a) - away(b))[0].place;
   }
   if (!place) return null;
   return cellPlace(size, ...place.map((t) => Math.round(((clamp(t, -1, 1) + 1) / 2) * (size - 1))));

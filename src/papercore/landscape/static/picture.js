@@ -92,6 +92,15 @@ function describe({ scene: { unit }, state, measured }) {
   });
 }
 
+function explainEigenvalues(shown) {
+  const lines = eigenvaluesOf(shown, [shown.state.step]).filter(({ values }) => known(values[0]));
+  const listed = lines.map(({ name, values }) => `${number(values[0])} for ${name}`).join(" and ");
+  const meaning =
+    "It is the curvature at the model itself, in the sharpest of all directions. " +
+    "The slopes say how fast the loss changes across the square, on this one plane. So the two can disagree on which is flatter.";
+  return lines.length ? [`The top eigenvalue is ${listed}. ${meaning}`] : [];
+}
+
 /** The fixed colours span the whole of training, so a shallow surface gets few of them. */
 function advise({ scene, state, measured, scale }) {
   const isShallow = ({ field: { span } }) => scale.share(span[1]) - scale.share(span[0]) < 0.15;

@@ -3,8 +3,10 @@
 const SAVED_WIDTH = 960;
 
 function download(blob, shown, suffix) {
-  const { task, seed, step } = shown.measured[0] ?? shown.state;
-  const name = ["landscape", task, seed, shown.scene.unit, step].filter((part) => (part ?? "") !== "").join("-");
+  const { task, seed, plane, step, metric, view } = shown.state;
+  const rest = [...JSON.stringify(shown.state)].reduce((sum, sign) => (sum * 31 + sign.charCodeAt(0)) >>> 0, 0).toString(36);
+  const look = suffix === "png" ? [metric, view, rest] : []; // `rest` tells apart cuts, turns and the like
+  const name = ["landscape", task, seed, plane, shown.scene.unit, step, ...look].filter((part) => (part ?? "") !== "").join("-");
   const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob) });
   link.download = `${name.replace(/[^\p{L}\p{N}-]+/gu, "-").toLowerCase()}.${suffix}`;
   link.click();
