@@ -1,4 +1,5 @@
-# From the checkout: conda env create -f environment.yml && conda activate papercore
+# conda env create -f environment.yml && conda activate papercore && ./run_all.sh doctor
+# The last command installs papercore, with the build of PyTorch that fits this machine.
 name: papercore
 channels:
   - conda-forge
@@ -6,6 +7,3 @@ channels:
 dependencies:
   - python=3.11
   - pip
-  - pip:
-      - --constraint constraints.txt
-      - --editable .

@@ -19,6 +19,13 @@ require_a_supported_system() {
     MINGW* | MSYS* | CYGWIN*) fail "papercore does not run on Windows itself; run it in WSL (wsl --install)" ;;
     Darwin-x86_64) fail "PyTorch has no recent build for Intel Macs; use Apple silicon without Rosetta, Linux or Colab" ;;
   esac
+  local libc macos
+  libc=$(getconf GNU_LIBC_VERSION 2>/dev/null || true) macos=$(sw_vers -productVersion 2>/dev/null || true)
+  if [[ $libc =~ ^glibc\ 2\.([0-9]+) ]] && ((BASH_REMATCH[1] < 28)); then
+    fail "PyTorch needs glibc 2.28 or later, and this Linux has $libc; use a newer one, or a container"
+  elif [[ $macos ]] && ((${macos%%.*} < 14)); then
+    fail "PyTorch needs macOS 14 or later, and this is $macos; update it, or use Colab"
+  fi
 }
 
 make_venv() {
@@ -40,7 +47,10 @@ make_venv() {
 torch_build() {
   if [[ $(uname -s) != Linux || ${PAPERCORE_CUDA:-} == 1 ]]; then return; fi
   if [[ -n ${PAPERCORE_CUDA:-} ]]; then echo "$PAPERCORE_CUDA"; return; fi
-  if ! nvidia-smi -L >/dev/null 2>&1; then echo cpu; return; fi
+  if ! nvidia-smi -L >/dev/null 2>&1; then
+    if command -v sbatch >/dev/null; then echo cu126; else echo cpu; fi # a login node has no GPU
+    return
+  fi
   # A driver that is too old to know this query counts as 0.
   { nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null || true; } |
     LC_ALL=C awk -F, '$1 + 0 < 525 || ($1 + 0 < 580 && $2 + 0 >= 10) { old = 1 }
@@ -48,9 +58,14 @@ torch_build() {
       END { print (old || !NR) ? "cpu" : older ? "cu126" : "" }'
 }
 
+wants_another_torch() {
+  [[ -n ${PAPERCORE_CUDA:-} && $PAPERCORE_CUDA != "$(cat "$prefix/.papercore-cuda" 2>/dev/null)" ]]
+}
+
 install_a_fitting_torch() {
   local build
   build=$(torch_build)
+  if wants_another_torch; then "$python" -m pip uninstall --quiet --yes torch 2>/dev/null; fi
   [[ -z $build ]] || pip_install torch --no-deps --retries 0 --timeout 10 \
     --index-url "https://download.pytorch.org/whl/$build" 2>/dev/null ||
     echo "PyTorch's $build build is out of reach; taking the default one." >&2
@@ -59,7 +74,7 @@ install_a_fitting_torch() {
 set_up() {
   local extras=$1 stamp="$prefix/.papercore-setup" state
   state=$({ echo "$root"; cat "$root/pyproject.toml" "$root/constraints.txt"; } | cksum)
-  if is_supported "$python" && [[ -f $stamp ]]; then
+  if is_supported "$python" && [[ -f $stamp ]] && ! wants_another_torch; then
     case $(<"$stamp") in "$state $extras" | "$state $all_extras") return ;; esac
     if [[ -z $extras && $(<"$stamp") == "$state "* ]]; then return; fi
   fi
@@ -72,6 +87,7 @@ set_up() {
   install_a_fitting_torch
   (cd "$root" && pip_install --editable ".$extras") || fail "pip could not install; see above"
   echo "$state $extras" >"$stamp"
+  [[ -z ${PAPERCORE_CUDA:-} ]] || echo "$PAPERCORE_CUDA" >"$prefix/.papercore-cuda"
 }
 
 require_a_supported_system

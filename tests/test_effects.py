@@ -102,44 +102,28 @@ def test_the_gap_in_tails_is_that_of_two_known_laws():
     assert gap[3] == pytest.approx(1, abs=0.1)
 
 
-def grids(**arms):
-    """Last rows, from {method: {step size: each seed's loss}}."""
+def descents(target, **losses):
+    """From {method: each seed's losses}, which are logged every ten updates."""
     return pd.DataFrame(
-        {"arm": name, "variant": name, "lr": lr, "seed": seed, "train_loss": loss}
-        for name, grid in arms.items()
-        for lr, losses in grid.items()
-        for seed, loss in enumerate(losses)
-    ).assign(optimizer_args="", epoch=1, epochs=1)
+        {"run": f"{name}{seed}", "variant": name, "seed": seed, "step": 10 * n, "train_loss": loss}
+        for name, seeds in losses.items()
+        for seed, curve in enumerate(seeds)
+        for n, loss in enumerate(curve)
+    ).assign(tuning="chosen", target=target, diverged=False)
 
 
-@pytest.fixture
-def without_a_tuning_seed(monkeypatch):
+def test_the_gap_and_the_share_that_signs_close():
     names = names_in("08")
-    monkeypatch.setitem(
-        names, "settings", names["settings"].model_copy(update={"tuning_seed": None})
-    )
-    return names
+    ends = {"SGD+m": [[8], [2], [4]], "Adam+m": [[1], [2], [1]], "sign+m": [[2], [1], [8]]}
+    assert as_text(names["gap"](frame := descents(math.nan, **ends))) == ["8", "1", "4"]
+    assert as_text(names["share_closed"](frame)) == ["0.667", "unknown", "-0.5"]
 
 
-@pytest.mark.parametrize(
-    ("grid", "lr", "warning"),
-    [
-        ({0.1: [3, 3], 1: [2, 2], 10: [0.1, 2.5]}, 1, ""),
-        ({0.1: [3, 3], 1: [2, 2], 10: [0.1, math.inf]}, 1, ""),
-        ({0.1: [3, 3], 1: [2, 2], 10: [0.1]}, 1, ""),
-        ({0.1: [3, 3], 1: [2, 2]}, 1, "the best step size is at the edge of the grid"),
-        ({0.1: [math.inf, 3], 1: [2, math.inf]}, 0.1, "every step size diverged"),
-    ],
-)
-def test_the_worst_seed_chooses_the_step_size(without_a_tuning_seed, grid, lr, warning):
-    chosen = without_a_tuning_seed["tuned"](grids(sgd=grid))
-    assert (set(chosen.lr), set(chosen.warning)) == ({lr}, {warning})
-
-
-def test_the_gap_and_the_share_that_signs_close(without_a_tuning_seed):
-    frame = grids(**{"SGD+m": {1: [8, 2, 4]}, "Adam+m": {1: [1, 2, 1]}, "sign+m": {1: [2, 1, 8]}})
-    assert as_text(without_a_tuning_seed["gap"](frame)) == ["8", "1", "4"]
-    assert as_text(without_a_tuning_seed["share_closed"](frame)) == ["0.667", "unknown", "-0.5"]
+def test_updates_to_a_target_are_read_between_measurements_or_are_a_bound():
+    names, curves = names_in("08"), {"Adam+m": [[7, 1, 1]] * 2, "sign+m": [[7, 4, 5]] * 2}
+    frame = descents(4, **curves, **{"SGD+m": [[7, 6, 4], [7, 6, 5]]})
+    assert as_text(names["gap"](frame)) == ["4", "≥ 4.2"]
+    assert as_text(names["share_closed"](frame)) == ["0.5", "≥ 0.517"]
 
 
 def finals(**losses_by_size):

@@ -81,7 +81,9 @@ def use_every_control(page):
     for key in ("ArrowUp", "ArrowRight", "Shift+ArrowRight"):
         assert_changes(page, canvas.press, key)
     assert page.inner_text(".papercore-readout").startswith("Loss at (")
-    page.locator(".papercore-task select").focus()  # which clears that reading
+    page.locator(".papercore-step input").press("ArrowRight")
+    assert page.inner_text(".papercore-readout").startswith("Loss at (")
+    canvas.press("Escape")
     for key in ("task", "seed", "plane", "colours", "metric", "view", "view"):
         assert_changes(page, page.locator(f".papercore-{key} select").press, "ArrowDown")
     assert_changes(page, canvas.press, "ArrowLeft")
@@ -173,6 +175,34 @@ def test_the_words_and_the_numbers_are_those_of_the_view(page, tmp_path):
     slider.press("Home")
     said = page.inner_text(".papercore-captions")
     assert "around epoch 2" in said and "not epoch 0" in said and "The dot is epoch 0" in said
+
+
+@pytest.mark.slow
+def test_the_pointer_and_the_keys_do_what_they_show(page, tmp_path):
+    def saved_name():
+        with page.expect_download() as saving:
+            page.get_by_role("button", name="Save picture").click()
+        return saving.value.suggested_filename
+
+    open_page(page, tmp_path, Explorer(own_grids()))
+    canvas, names = page.locator(".papercore-canvas"), {saved_name()}
+    assert "The top eigenvalue is 3 for a and 30 for b" in page.inner_text(".papercore-captions")
+    for key in ["ArrowRight"] * 3 + ["ArrowUp"] * 15:
+        canvas.press(key)
+    wait_until(lambda: ",1" in page.url.partition("section=")[2], 15)
+    x0, y0, x1, y1 = map(float, page.url.partition("section=")[2].partition("&")[0].split(","))
+    assert np.hypot(x1 - x0, y1 - y0) == pytest.approx(2, abs=0.01)
+    assert len(names | {saved_name()}) == 2
+    choose(page, plane="Principal components")
+    page.locator(".papercore-step input").press("Home")
+    assert "around step 2" in page.inner_text(".papercore-slopes caption")
+
+    well = np.where(np.hypot(X, Y) < 0.1, 1e-6, 8.0)  # seen from above, at the panel's middle
+    open_page(page, tmp_path, Explorer(well))
+    page.goto(f"{page.url.partition('#')[0]}#view=surface&tilt=1.5")
+    width = canvas.bounding_box()["width"]
+    canvas.hover(position={"x": (width - 76 - 422) / 2 + 52 + 185, "y": 26 + 185 + 7})
+    assert page.inner_text(".papercore-readout").endswith("1e−6")
 
 
 @pytest.mark.slow

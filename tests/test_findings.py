@@ -12,6 +12,7 @@ from scipy import stats
 
 from papercore import analysis, attention, load_runs
 from papercore.analysis.captions import scale
+from papercore.analysis.claims import remarks
 from papercore.analysis.findings import Rule
 from papercore.pipeline.notebooks import Notebook
 from papercore.report import overview
@@ -59,14 +60,15 @@ def test_a_true_effect_at_the_line_crosses_it_once_in_forty(seeds):
         (BELOW, [1.4, 1.5, 1.6], "unclear", ""),
         (RATIO, [1.5] * 3, "holds", "same effect"),
         (DIFFERENCE, [0, 0, 0], "does not hold", "same effect"),
-        (RATIO, [INF, 3, 3.1], "holds", "0 or infinity"),
-        (RATIO, [INF, 0.5, 0.5], "unclear", "0 or infinity"),
-        (RATIO, [0, 3, 3], "unclear", "0 or infinity"),
-        (RATIO, [0, 0, 0], "does not hold", "0 or infinity"),
-        (RATIO, [INF] * 3, "holds", "0 or infinity"),
-        (RATIO, [0, INF, INF], "unclear", "0 or infinity"),
-        (DIFFERENCE, [-INF, 1, 2], "unclear", "0 or infinity"),
-        (RATIO, [NAN, 3, 3, 3], "unclear", "only 3 of 4"),
+        (RATIO, [INF, 3, 3.1], "holds", "only a bound"),
+        (RATIO, [INF, 0.5, 0.5], "unclear", "only a bound"),
+        (RATIO, [0, 3, 3], "unclear", "only a bound"),
+        (RATIO, [0, 0, 0], "does not hold", "only a bound"),
+        (RATIO, [INF] * 3, "holds", "only a bound"),
+        (RATIO, [0, INF, INF], "unclear", "only a bound"),
+        (DIFFERENCE, [-INF, 1, 2], "unclear", "only a bound"),
+        (RATIO, [NAN, 3, 3.1, 3.2], "holds", "Left out: 1 seed"),
+        (RATIO, [NAN, 3, 3.1], "not tested", "this has 2"),
         (RATIO, [NAN] * 3, "not tested", "for no seed"),
         (RATIO, [9], "not tested", "this has 1"),
         (RATIO, [9, INF], "not tested", "this has 2"),
@@ -86,12 +88,47 @@ def judged(full, top, **options):
     return claim.judge("c", "runs", "a profile")
 
 
-def test_a_run_that_never_arrives_counts_as_one_epoch_more():
-    entry = judged([61, 40, 50], [10, 10, 10])
+def test_a_bound_leaves_its_end_open_and_an_unknown_seed_is_left_out():
+    entry, low = (
+        judged([61, 40, 50, 61], [10, 10, 10, 61]),
+        RATIO.assess([6.1, 4, 5])["interval"][0],
+    )
+    assert entry["interval"] == [pytest.approx(low), None]
     assert entry["estimate"] == pytest.approx(stats.gmean([6.1, 4, 5]))
-    assert (entry["capped"], entry["per_seed"][0]["text"]) == (True, "≥ 6.1")
+    assert (entry["finding"], entry["estimate_text"]) == ("holds", "≥ 5.0 [2.9, ∞]")
+    assert [seed["text"] for seed in entry["per_seed"]] == ["≥ 6.1", "4", "5", "unknown"]
+    assert remarks(entry) == "3 seeds of 4, provisional, capped"
     assert not judged([60, 40, 50], [10, 10, 10])["capped"]
-    assert "No run on either side" in judged([61] * 3, [61] * 3)["reason"]
+    assert judged([61] * 3, [61] * 3)["finding"] == "not tested"
+
+
+@pytest.mark.parametrize(
+    ("full", "top", "finding"),
+    [
+        ([61] * 3, [60, 59, 58], "holds in direction"),
+        ([61, 50, 51], [60, 52, 50], "unclear"),  # the open end could be anywhere
+        ([60, 50, 51], [60, 52, 50], "does not hold"),
+        ([50, 50, 51], [61, 10, 10], "unclear"),
+        ([61, 50, 50, 9], [10, 10, 10, 61], "unclear"),
+    ],
+)
+def test_a_finding_rests_only_on_a_closed_end(full, top, finding):
+    assert judged(full, top)["finding"] == finding
+
+
+@given(st.lists(st.floats(1.3, 1.8), min_size=3, max_size=5))
+def test_a_printed_interval_gives_the_same_finding(values):
+    found = RATIO.assess(values)
+    ends = map(float, found["estimate_text"].partition("[")[2][:-1].split(","))
+    assert RATIO.finding(*ends) == found["finding"] or np.ptp(values) < 1e-9
+
+
+def test_no_clipped_value_enters_a_mean():
+    frame = pd.DataFrame({"run": [0, 1, 2], "variant": "a", "diverged": [False, False, True]})
+    shown = analysis.for_display(frame.assign(train_loss=[3, 3.4, INF]), "train_loss")
+    assert math.isnan(analysis.centre("mean", shown)(shown.train_loss))
+    assert math.isnan(analysis.centre("median", shown)(shown.train_loss[1:]))
+    assert analysis.centre("median", shown)(shown.train_loss) == 3.4
 
 
 def test_only_seeds_that_pair_are_judged():
@@ -109,14 +146,10 @@ def test_the_figure_shows_odd_findings_too(tmp_path):
     ]
 
 
-def test_the_figure_says_why_a_finding_has_no_interval():
-    whole = judged([30, 35, 40, 45], [10] * 4)
-    partial = whole | RATIO.assess([3, 3.5, 4, NAN])
-    notes = [overview._doubts(claim) for claim in (whole, partial)]
-    assert notes == [
-        ["provisional"],
-        ["provisional", "a seed's effect is unknown, so there is no interval"],
-    ]
+def test_the_figure_fits_a_column_and_its_numbers_keep_their_bounds():
+    plot = overview.figure([judged([61, 40, 50], [10] * 3)], narrow=True)
+    assert plot.figure.get_figwidth() == 3.25
+    assert plot.data.by_seed.item() == "≥ 6.1; 4; 5"
 
 
 def test_the_first_releases_verdicts_open_as_findings(tmp_path):
@@ -201,7 +234,7 @@ def test_what_the_interval_does_not_show_is_said():
         return analysis.Claim("id", "", "", "below", 1.5, lambda _: effects).judge("id", [], "")
 
     assert "Left out: 2 seeds" in judged([9, 8, 7, 6, 5], [9, 9, 9])["reason"]
-    assert "For 3 seeds a run ended too soon" in judged([61] * 3, [45, 48, 50])["reason"]
+    assert judged([61] * 3, [45, 48, 50])["finding"] == "unclear"
     assert judged([math.inf] * 3, [61] * 3)["finding"] == "not tested"
 
 

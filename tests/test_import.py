@@ -66,13 +66,19 @@ def test_curves_are_marked_and_satisfy_no_request(theirs, store):
     assert len(store.missing(plan.configs)) == 6
 
 
-def test_a_curve_that_stops_early_has_diverged_until_the_rest_arrives(theirs):
-    whole = curve(theirs).read_text()
-    curve(theirs).write_text("".join(whole.splitlines(keepends=True)[:2]))
+def test_a_curve_that_may_be_cut_or_in_fractions_is_refused(theirs):
+    header, first, *rest = curve(theirs).read_text().splitlines(keepends=True)
+    fractions = "".join(f"{n},0.7,0.52,0.7,0.57\n" for n in (1, 2, 3))
+    for rows, words in [
+        (first, "has 1 of its 3 epochs"),
+        (first + "".join(rest)[:-3], "may be cut short"),
+        (fractions, "as if in fractions"),
+    ]:
+        curve(theirs).write_text(header + rows)
+        assert words in problem(curve(theirs))
+    curve(theirs).write_text(f"{header}{first}2{',nan' * header.count(',')}\n")
     (folder,) = imported(curve(theirs))
     assert (folder.status(), folder.metrics()[1]["train_loss"]) == ("diverged", None)
-    curve(theirs).write_text(whole)
-    assert imported(curve(theirs))[0].status() == "done"
 
 
 def test_a_spreadsheet_and_a_changed_name_change_nothing(theirs, tmp_path):

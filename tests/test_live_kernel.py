@@ -75,6 +75,17 @@ def test_the_laptop_profile_shows_the_shipped_runs_without_training(open_, store
         assert (store.outputs / file).read_text() == (ROOT / "outputs" / file).read_text()
 
 
+def test_a_plot_shows_and_long_training_waits_to_be_asked_for(open_, store):
+    notebook, shown = open_("00").edit("train = False", 'figures = ["first-curves"]'), []
+    assert "read from exported results" in notebook.run_all()
+    plot = "sns.lineplot(frame, x='epoch', y='train_loss')"
+    notebook.client.execute_interactive(plot, output_hook=shown.append, timeout=60)
+    assert any("image/png" in message["content"].get("data", {}) for message in shown)
+    notebook = open_("01").edit('profile = "laptop"', "lr = 0.05")
+    assert "session.train(needs, minutes=" in notebook.run_all()
+    assert notebook.failed and not store.folders()
+
+
 def test_the_cell_alone_decides_and_nothing_lingers(open_, store):
     notebook, smoke = open_("07"), ('profile = "smoke"', 'figures = ["noise-i23"]', "train = False")
     for save in (False, True):

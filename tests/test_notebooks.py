@@ -65,10 +65,9 @@ def test_smoke_makes_every_claim_and_what_it_planned(smoke):
     headlines = [id.partition("/")[0] for id, claim in claims.items() if claim["headline"]]
     assert sorted(headlines) == sorted({id.partition("/")[0] for id in claims})
     shipped = (claim["id"].partition("/")[0] for claim in Results(ROOT / "outputs/laptop").claims())
-    assert set(headlines) == {id for id in shipped if not id.startswith("own-")}
+    assert set(headlines) == set(shipped)
     assert {claim["finding"] for claim in claims.values()} == {"not tested"}
-    no_effect = {id.partition("/")[0] for id, claim in claims.items() if not claim["per_seed"]}
-    assert no_effect == {"edge-of-stability"}  # it is measured once the loss has fallen
+    assert all(claim["per_seed"] for claim in claims.values())
     assert (folder / "metrics/n20-seed0/metrics_d8.jsonl").exists()
     assert (folder / "explorer.html").exists()
     for plan in plan_notebooks([], "smoke"):

@@ -28,10 +28,12 @@ from papercore.optimizers.problem import METHODS
 from papercore.pipeline import costs, doctor
 from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
+from papercore.remote.host import files_to_copy
 from papercore.report.results import Results
-from papercore.scheduling import devices
+from papercore.scheduling import devices, slurm
 from papercore.scheduling.devices import Gpu
 from papercore.scheduling.queue import train_missing
+from papercore.scheduling.slurm_settings import SlurmSettings
 from papercore.scheduling.stacking import lay_out
 from papercore.store import lease
 
@@ -263,11 +265,12 @@ def test_with_another_iwslt_the_export_is_still_drawn(store, monkeypatch):
 
 
 @pytest.mark.slow
-def test_without_flock_a_stale_heartbeat_frees_the_run(tmp_path):
+@pytest.mark.parametrize("cause", [errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP])
+def test_without_flock_a_stale_heartbeat_frees_the_run(tmp_path, cause):
     """Another host's worker takes the run on such a file system, and dies."""
     code = f"""
 import fcntl, os, socket, sys, time, pathlib, warnings
-def refuse(*_): raise OSError({errno.ENOSYS}, "no locks")
+def refuse(*_): raise OSError({cause}, "no locks")
 fcntl.flock, socket.gethostname = refuse, lambda: sys.argv[1]
 warnings.simplefilter("ignore")
 from papercore.store.lease import Lease
@@ -286,7 +289,7 @@ os._exit(0)
     assert take("two") == (b"False", 0)
 
 
-def set_up(tmp_path, *arguments, **programs):
+def set_up(tmp_path, *arguments, cuda="", **programs):
     """What run_all.sh prints, with these shell scripts in place of the programs."""
     for name in ("run_all.sh", "pyproject.toml", "constraints.txt"):
         shutil.copy(ROOT / name, tmp_path)
@@ -298,12 +301,15 @@ def set_up(tmp_path, *arguments, **programs):
     esac"""
     usual = {"uname": "[[ $1 == -s ]] && echo Linux || echo x86_64", "nvidia-smi": "exit 1"}
     usual |= {f"python3{version}": "" for version in ("", ".11", ".12", ".13", ".14")}
-    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin").mkdir(exist_ok=True)
+    for name in ["bash", "env", "cat", "cksum", "dirname", "awk", "mkdir", "cp"]:  # and no `sbatch`
+        if not (tmp_path / "bin" / name).exists():
+            (tmp_path / "bin" / name).symlink_to(shutil.which(name))
     for name, script in (usual | programs).items():
         script += f"\n{python}" * name.startswith("python")
         (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
         (tmp_path / "bin" / name).chmod(0o755)
-    env = {"PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+    env = {"PATH": f"{tmp_path}/bin", "PAPERCORE_CUDA": cuda}
     command = [tmp_path / "run_all.sh", *arguments]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     return done.stdout + done.stderr
@@ -349,6 +355,62 @@ def test_set_up_prefers_a_supported_python_and_needs_no_ensurepip(tmp_path):
 def test_an_unsupported_system_gets_one_line(tmp_path, system, words):
     (line,) = set_up(tmp_path, uname=f"[[ $1 == -s ]] && echo {system} || echo x86_64").splitlines()
     assert words in line
+
+
+def test_a_login_node_gets_cuda_and_another_wish_installs_again(tmp_path):
+    assert "/whl/cu126" in set_up(tmp_path, sbatch="")
+    said = set_up(tmp_path, cuda="cpu")
+    assert "uninstall" in said and "/whl/cpu" in said
+    assert "install" not in set_up(tmp_path, cuda="cpu") + set_up(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "words"), [({"getconf": "echo glibc 2.17"}, "2.28"), ({"sw_vers": "echo 13.6"}, "14")]
+)
+def test_a_system_that_torch_has_left_behind_is_named(tmp_path, old, words):
+    assert f"{words} or later" in set_up(tmp_path, **old)
+
+
+def test_slurms_reason_is_shown_and_is_final_only_if_it_lasts(monkeypatch, capsys):
+    def follow(listed):
+        monkeypatch.setattr(slurm, "_ask", lambda *command: f"CLUSTER: far\n{listed}\n")
+        reasons.follow(slurm._active_jobs())
+
+    reasons = slurm._Reasons()
+    follow("7_0 gpu InvalidAccount")
+    monkeypatch.setattr(slurm, "PATIENCE_S", 0)
+    follow("7_0 gpu Priority\n8 a,b PartitionTimeLimit")
+    said = capsys.readouterr().err
+    assert "InvalidAccount" in said and "Priority" in said and "in one of a,b" in said
+    for reason in ("QOSMinGRES", "QOSMaxGRESPerNode", "MaxMemPerLimit", "AccountNotAllowed"):
+        with pytest.raises(UserError, match=f"{reason}.*scancel 7`"):
+            follow(f"7_0 gpu {reason}")
+
+
+def test_no_gpu_job_is_submitted_with_a_cpu_build(store, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    with pytest.raises(UserError, match="built for CPUs alone"):
+        slurm.submit(store, [tiny()], SlurmSettings(), "cuda", None, None)
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_only_what_git_would_track_goes_to_another_machine(tmp_path, has_history):
+    for name in ("a.txt", "wanted.txt", "key.pem", ".env", "outputs/a", "b c.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".gitignore").write_text("*.txt\n!wanted.txt\n" + "*.pem" * (not has_history))
+    if has_history:
+        subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+        (tmp_path / ".git/info/exclude").write_text("*.pem")
+    expected = {".gitignore", "wanted.txt", "b c.py", *[".git"] * has_history}
+    assert set(files_to_copy(tmp_path)) == expected
+
+
+def test_curvature_works_after_a_user_has_set_a_precision(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    model = torch.nn.Linear(2, 1, bias=False)
+    found = landscape.curvature(model, lambda m: m.weight.square().sum(), k=1)
+    assert found.values[0] == pytest.approx(2)
 
 
 def test_windows_and_mps_get_one_line(monkeypatch):

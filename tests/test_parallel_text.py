@@ -173,9 +173,11 @@ def test_own_text_reads_alike_in_every_form(tmp_path):
     ("files", "message"),
     [
         ({"a_de": "x\ny\n", "a_en": "x\n"}, "a.de has 2 lines and .*a.en has 1"),
-        ({"a_tsv": "x\ty\nx,y\n"}, "a.tsv, line 2: expected a sentence, one tab"),
+        ({"a_tsv": "x\ty\nx,y\n"}, "a.tsv, line 2: 1 cells"),
         ({"a_tsv": "x\ty\n" * 30}, "1 distinct sources"),
         ({"a_tsv": "ä\ty\n".encode("latin-1")}, "save it as UTF-8"),
+        ({"a_tsv": "a\tb\n".encode("utf-16-le")}, "UTF-16"),
+        ({"a_tsv": "ja\tsi\n"}, "may be words, or codes"),
         ({}, "give --source"),
     ],
 )
@@ -183,6 +185,23 @@ def test_bad_own_text_leaves_nothing(tmp_path, files, message):
     with pytest.raises(UserError, match=message):
         prepare("own", write(tmp_path, **files))
     assert not data_folder().exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ('"Ja, gut"\t"Yes, fine"\r\n', ("Ja, gut", "Yes, fine")),  # as Excel quotes
+        ('"Ja, gut"\t"Yes, fine"\nSo, so\tWell\n', ('"Ja, gut"', '"Yes, fine"')),  # as people do
+        ("Ja\tSi\n", ("Ja", "Si")),
+        ("Deutsch\tGerman\n", ("Deutsch", "German")),
+        ("German\tEnglish\n", ("Haus 0", "House 0")),
+        ("Deutsch\tEnglisch\n", ("Haus 0", "House 0")),
+    ],
+)
+def test_the_first_pair_is_what_it_looks_like(tmp_path, text, first):
+    rest = "".join(f"Haus {n}\tHouse {n}\n" for n in range(30))
+    prepare("own", write(tmp_path, a_tsv=text + rest))
+    assert read_split("own", "train")[0] == first
 
 
 @pytest.mark.slow

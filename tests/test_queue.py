@@ -54,7 +54,7 @@ def test_faults_do_not_stop_the_other_runs(store, capsys):
     configs = [Toy(name=str(fault), fault=fault) for fault in ("die", "raise", "diverge", None)]
     raised, killed = train_missing(store, configs, device="cpu", jobs=1)
     assert [store.folder(c).status() for c in configs] == ["failed", "failed", "diverged", "done"]
-    assert "memory" in killed.reason
+    assert "killed" in killed.reason and "ran out" not in killed.reason
     assert "no luck" in raised.folder.log.read_text()
     assert str(raised.folder.log) in "".join(capsys.readouterr())
     assert train_missing(store, configs[2:], device="cpu") == []

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import numbers, run_here, small_digits, small_text, tiny, trained
+from helpers import numbers, small_digits, small_text, tiny, trained
 
 from papercore import UserError, load_model
 from papercore.attention import LandscapeConfig, Landscapes, MeasurementParameters
@@ -14,7 +14,6 @@ from papercore.double_descent.data import load_dataset
 from papercore.double_descent.scoring import make_batches
 from papercore.optimizers import NoiseConfig
 from papercore.optimizers.batches import Stream
-from papercore.pipeline.notebooks import Notebook
 from papercore.pipeline.planning import plan_notebooks
 from papercore.store.store import Store
 from papercore.training.execute import execute
@@ -109,30 +108,21 @@ def test_each_seed_draws_its_own_pairs():
     assert all(run.subsample_seed == run.seed for run in needs("09")["more-data-hurts"])
 
 
-def test_only_the_tuning_seed_runs_a_grid_unless_the_recipe_has_changed():
-    def rates(runs, tuning):
-        return {run.lr for run in runs if (run.seed == 11) == tuning and run.optimizer == "sgd"}
+def test_a_profiles_choices_stand_unless_the_recipe_has_changed():
+    def judged(*sets):
+        return [run for run in needs("08", *sets)["gap-at-small-batch"] if run.seed != 11]
 
-    usual = needs("08")["gap-at-small-batch"]
-    assert len(rates(usual, False)) == 1 < len(rates(usual, True))
-    longer = needs("08", "epochs=20")["gap-at-small-batch"]
-    assert rates(longer, False) == rates(longer, True)
-    assert len(needs("03")["topk-beats-random"]) == 6
+    assert not any(run.is_pending for run in judged())
+    assert all(run.is_pending for run in judged("epochs=20"))
     for notebook in ("03", "08"):
         with pytest.raises(UserError, match="`tuning_seed` must not be one of `seeds`"):
             needs(notebook, "seeds=10,11,12")
 
 
-@pytest.mark.slow
-def test_the_judged_seeds_do_not_choose_the_step_size(store):
-    names = run_here(
-        Notebook.find("08"), profile="quick", figures=["gap-at-small-batch"], train=False
-    )
-    losses = {(11, 1): 3, (11, 2): 2, (11, 3): 4, (0, 1): 1, (0, 2): 9, (0, 3): 1}
-    rows = [{"seed": s, "lr": lr, "train_loss": loss} for (s, lr), loss in losses.items()]
-    frame = names["pd"].DataFrame(rows).assign(arm="a", optimizer_args="", epoch=1, epochs=1)
-    columns = ["seed", "lr", "warning"]
-    assert names["tuned"](frame)[columns].to_numpy().tolist() == [[0, 2, ""]]
-    stale = names["tuned"](frame.query("seed == 11 or lr == 1"))[columns].to_numpy().tolist()
-    assert stale == [[0, 1, "the tuning seed prefers another step size than `chosen`"]]
-    assert "edge of the grid" in names["tuned"](frame.query("lr < 3"))["warning"].item()
+@pytest.mark.parametrize("plain", [False, True])
+def test_shorter_epochs_change_no_update(store, plain):
+    recipe = {"n_train": 100, "dropout": 0, "lr_decay": 1, "plain": plain}
+    whole = numbers(trained(store, tiny(epochs=3, **recipe)))
+    short = numbers(trained(store, tiny(epochs=4, steps_per_epoch=3, **recipe)))
+    assert short[-1]["train_loss"] == pytest.approx(whole[-1]["train_loss"], abs=1e-6)
+    assert short[-2]["train_loss"] != pytest.approx(whole[-1]["train_loss"], abs=1e-6)

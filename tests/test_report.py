@@ -1,5 +1,7 @@
 """The shipped report and notebook pages, in a browser with no network."""
 
+import json
+import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -10,6 +12,7 @@ from helpers import ROOT, accessibility_faults
 
 from papercore.report import overview
 from papercore.report.markup import with_fitting_tables
+from papercore.report.pages import write_index
 from papercore.report.results import Results
 
 SHIPPED = ROOT / "outputs/laptop"
@@ -39,26 +42,51 @@ def test_every_link_leads_to_a_file_and_an_anchor():
     assert pages[SHIPPED / "notebooks/10_landscape_explorer.html"].select("[href$='explorer.html']")
 
 
-def test_the_report_opens_with_the_answer_and_links_each_claim():
+def test_the_report_opens_with_the_answer_and_links_each_claim_and_its_figure():
     page, claims = parsed(REPORT), Results(SHIPPED).claims()
-    order = [
-        tag.get("id") or tag.name for tag in page.select("main > img, main > a > img, #scale, h2")
+    headings = [tag.text for tag in page.select("h2")][:4]
+    assert headings == [
+        "Sparse attention",
+        "The SGD-Adam gap",
+        "Double descent",
+        "Our own questions",
     ]
-    assert order[:4] == ["img", "scale", "contents", "claims"]
-    main = [claim for claim in claims if claim["headline"] and not claim["ours"]]
-    tally = " ".join(page.select_one(".tally").text.split())
-    assert f"{len(main)} in all" in tally
-    assert f"holds {sum(claim['finding'] == 'holds' for claim in main)}" in tally
+    assert "We do not find that trained models meet" in page.select_one(".answer").text
+    assert len(page.select("main > a > img")) == 3
     assert len(page.select(".claim")) == len(claims)
-    links = [{a.text for a in claim.select("a")} for claim in page.select(".claim")]
-    assert all(each >= {"In the notebook", "Numbers (CSV)"} for each in links)
-    assert sum("Figure" in each for each in links) == sum(bool(c["seeds"]) for c in claims)
+    assert "your own idea" not in page.text
+    for claim in page.select(".claim"):
+        figure = page.find(id=claim.find("a", string="Figure")["href"][1:])
+        assert figure.find("a", href=f"#{claim['id']}")
+        notebook = claim.find("a", string="In the notebook")["href"].partition("#")[0]
+        assert f'href="../index.html#{claim["id"]}"' in (SHIPPED / notebook).read_text("utf-8")
+    named = {claim["id"]: claim["figure"] for claim in claims}
+    assert named["topk-smoother/matched"] == "matched-slopes"
+    assert named["bounds-hold"] == "bounds-percentiles"
     assert all("papercore run" in figure.text for figure in page.select("figure"))
-    _, command, runs, time = page.select_one("#figure-fig9c").select("th, td")
-    assert command.text.endswith("--figure fig9c") and int(runs.text) > 10 and "hours" in time.text
-    assert (
-        "Not in this profile: fig9a" in parsed(SHIPPED / "notebooks/01_learning_curves.html").text
-    )
+
+
+def test_a_papers_figure_is_found_by_its_number_or_has_its_cost():
+    page = parsed(REPORT)
+    drawn = page.find(id=page.find("a", string="Figure 9c")["href"][1:])
+    assert "The paper's figure also has top-9" in drawn.text
+    name, command, runs, time = page.select_one("#figure-fig9a").select("th, td")
+    assert name.text == "Figure 9a" and command.text.endswith("--figure fig9a")
+    assert int(runs.text) > 10 and time.text
+
+
+def test_the_shipped_report_shows_a_claim_at_the_largest_scale(tmp_path):
+    for name in ("laptop", "paper"):
+        shutil.copytree(SHIPPED / "about", tmp_path / name / "about")
+        shutil.copy(SHIPPED / ".shipped", tmp_path / name)
+    claims = json.loads((SHIPPED / "claims.json").read_bytes())
+    (tmp_path / "laptop/claims.json").write_text(json.dumps(claims))
+    (tmp_path / "paper/claims.json").write_text(json.dumps([claims[0] | {"estimate_text": "99"}]))
+    write_index(tmp_path / "paper")
+    page = parsed(tmp_path / "laptop/index.html")
+    row = page.find(id=f"claim-{claims[0]['id']}")
+    assert "99" in row.text and row.find("a", string="Figure")["href"].startswith("../paper/")
+    assert len(page.select(".claim")) == len(claims)
 
 
 @pytest.mark.slow

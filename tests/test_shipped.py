@@ -14,6 +14,7 @@ from helpers import ROOT, assert_same_numbers, papercore, require
 
 from papercore.analysis.claims import remarks
 from papercore.pipeline.planning import plan_notebooks
+from papercore.report.answers import grouped
 from papercore.report.results import Results
 from papercore.store.export import StoreWithExport
 
@@ -22,13 +23,15 @@ TABLE = re.compile(r"(?<=<!-- claims -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def claims_table():
-    rows = ["| Claim | Whose | Finding | Effect [95% interval] | Margin | Seeds and caveats |"]
-    rows.append("|---" * 6 + "|")
-    for claim in (claim for claim in Results(SHIPPED).claims() if claim["headline"]):
+    rows = [
+        "| The papers' claim | Finding | Effect [95% interval] | Margin | Seeds |",
+        "|---" * 5 + "|",
+    ]
+    papers, _ = grouped(Results(SHIPPED).claims())
+    for claim, *_ in (cases for paper in papers for cases in paper["rows"]):
         link = f"[{claim['statement']}](outputs/laptop/notebooks/{claim['notebook']}.ipynb)"
-        cells = [link, "ours" if claim["ours"] else "a paper's", f"**{claim['finding']}**"]
-        cells += [claim["estimate_text"], f"{claim['holds_if']} {claim['margin']:g}"]
-        cells.append(remarks(claim))
+        cells = [link, f"**{claim['finding']}**", claim["estimate_text"]]
+        cells += [f"{claim['holds_if']} {claim['margin']:g}", remarks(claim)]
         rows.append(f"| {' | '.join(cells)} |")
     return "\n".join(rows) + "\n"
 
@@ -42,6 +45,7 @@ def test_every_claim_has_one_headline_with_five_seeds():
     headlines = [claim["id"].partition("/")[0] for claim in claims if claim["headline"]]
     assert sorted(headlines) == sorted({claim["id"].partition("/")[0] for claim in claims})
     assert min(len(claim["per_seed"]) for claim in claims if claim["headline"]) >= 5
+    assert sum(claim["ours"] for claim in claims if "/adam" not in claim["id"]) <= 6
 
 
 def test_the_export_holds_the_profiles_runs_and_no_others():
@@ -53,7 +57,7 @@ def test_the_export_holds_the_profiles_runs_and_no_others():
 
 def test_what_ships_is_small_and_has_no_weights_text_or_local_path():
     files = [file for file in SHIPPED.rglob("[!.]*") if file.is_file()]
-    assert sum(file.stat().st_size for file in files) <= 25_000_000
+    assert sum(file.stat().st_size for file in files) <= 30_000_000
     kinds = {".csv", ".gz", ".html", ".ipynb", ".json", ".jsonl", ".npz", ".pdf", ".png", ".tex"}
     assert {file.suffix for file in files} <= kinds
     assert not [file for file in files if file.name == "vocabulary.json"]

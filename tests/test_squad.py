@@ -72,3 +72,16 @@ def test_missing_weights_name_the_fix(config, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(UserError, match="needs the extra `squad`"):
         config.prepare(tmp_path)
+
+
+def test_a_missing_tokenizer_and_weights_that_match_nothing_are_refused(config, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    for file in [*tmp_path.glob("bert/tokenizer*"), *tmp_path.glob("bert/vocab*")]:
+        file.unlink()
+    with pytest.raises(UserError, match="has 5 tokens, and its model 155"):
+        Problem(config, torch.device("cpu"))
+    weights = load_file(file := tmp_path / "bert/model.safetensors")
+    save_file({f"module.{name}": each.clone() for name, each in weights.items()}, file)
+    with pytest.raises(UserError, match=r"lacks \d+ of its model's tensors"):
+        Problem(config, torch.device("cpu"))

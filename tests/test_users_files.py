@@ -1,21 +1,29 @@
 """Files that once gave a wrong number in silence."""
 
 import random
+import shutil
+import subprocess
 import threading
 
+import pandas as pd
 import pytest
-from helpers import execute_one, numbers, small_translation, trained
+import seaborn as sns
+from helpers import execute_one, numbers, require, small_translation, trained
 from hypothesis import given, strategies as st
 
 from papercore import UserError
+from papercore.analysis import drawing
 from papercore.analysis.tables import Table
-from papercore.attention import own_data
+from papercore.attention import AttentionConfig, Parameters, own_data
+from papercore.data.files import hash_files
 from papercore.data.lines import split_lines
 from papercore.data.settings import parse_value
 from papercore.data.tables import read_rows
 from papercore.double_descent import corpus, scoring, train as translation
 from papercore.double_descent.prepare import prepare
+from papercore.optimizers import OptimizerConfig, text
 from papercore.pipeline.planning import plan_notebooks
+from papercore.report.numbers import as_latex
 from papercore.store.store import Store
 
 
@@ -151,8 +159,84 @@ def test_merges_that_multiply_are_refused_before_they_are_made():
 
 
 def test_signs_stay_themselves_in_latex(tmp_path):
-    import pandas as pd
-
     Table(pd.DataFrame({"a<b": ["[x]|$1_"]})).save(tmp_path / "t", "")
-    assert "A$<$b" in (text := (tmp_path / "t.tex").read_text())
-    assert r"{}[x]$|$\$1\_" in text
+    assert "A$<$b" in (saved := (tmp_path / "t.tex").read_text())
+    assert r"{}[x]$|$\$1\_" in saved
+
+
+@pytest.mark.parametrize(
+    ("sequences", "symbols"),
+    [
+        (['"[0, 1, 2]"', '"[2, 10]"'], ["0", "1", "10", "2"]),
+        (["\"['a b', 'c']\"", "\"('c', 'd')\""], ["a b", "c", "d"]),
+        (["[0 1 2]", "[ 2 10]"], ["0", "1", "10", "2"]),
+        (["[ 1 ]", "[ 2 ]"], ["1", "2", "[", "]"]),
+        (["caf\u00e9 x", "x cafe\u0301"], ["caf\u00e9", "x"]),
+    ],
+)
+def test_lists_and_accents_give_their_tokens(tmp_path, sequences, symbols):
+    file = table(tmp_path / "a.csv", list(zip(sequences, "ab", strict=True)) * 5)
+    assert own_data.read(str(file)).symbols == symbols
+
+
+def test_what_a_spreadsheet_has_rounded_and_labels_that_may_differ_are_refused(tmp_path):
+    with pytest.raises(UserError, match=r"line 2: `sequence` is 1\.10101E\+15"):
+        own_data.read(str(table(tmp_path / "a.csv", [("1.10101E+15", "0")])))
+    with pytest.raises(UserError, match="line 23: `label` is 'Aa', and earlier 'AA'"):
+        own_data.read(labelled(tmp_path, "AA", "Aa"))
+    found = own_data.read(labelled(tmp_path, "Yes", "yes", "NO", "No", name="b.csv"))
+    assert found.classes == ["0", "1", "no", "yes"]
+
+
+@pytest.mark.parametrize(
+    ("line", "words", "has_a_new_id"),
+    [
+        ("Don't, x_2² café!", ["Don", "'", "t", ",", "x_2²", "café", "!"], False),
+        ("हिन्दी भारत की", ["हिन्दी", "भारत", "की"], True),
+        ("今天好。", ["今", "天", "好", "。"], True),
+    ],
+)
+def test_words_follow_unicode_and_other_tokens_are_other_data(tmp_path, line, words, has_a_new_id):
+    (file := tmp_path / "a.txt").write_text(f"{line}\n" * 200, "utf-8")
+    origin = OptimizerConfig(dataset=str(file), batch_size=1).origin
+    assert text.read(origin)["train"][: len(words) + 1] == [*words, "<eos>"]
+    assert (origin.identity() != hash_files(file)) == has_a_new_id
+    with pytest.raises(UserError, match="UTF-16"):
+        split_lines("the cat\n".encode("utf-16-le"), file)
+
+
+def test_names_stay_text_in_a_header_and_in_a_legend(tmp_path):
+    frame = pd.DataFrame({"x": [1, 9], "=1+1": [1, 1e5], "variant": "cost_$5_to_$10"})
+
+    def draw():
+        return sns.relplot(frame, x="x", y="=1+1", hue="variant").set(yscale="log", xlabel="$c_1$")
+
+    with drawing.canvas(None):
+        plot = drawing.made_with_names_as_text(draw, frame)
+        plot.save(tmp_path / "a", "")
+        assert plot.figure.axes[0].xaxis.label.get_parse_math()
+    assert (tmp_path / "a.csv").read_text().startswith("x,'=1+1,")
+
+
+@pytest.mark.slow
+def test_any_name_compiles_with_pdflatex(tmp_path):
+    require(shutil.which("pdflatex"), "needs pdflatex")
+    signs = "".join(map(chr, [*range(32, 0x250), *range(0x391, 0x3CA), 0x732B, 0x2265]))
+    claim = {"id": "own-γ", "finding": "holds", "estimate_text": "≥ 2 [1, ∞]", "seeds": []}
+    body = r"\begin{document}\ownFinding\ownEstimate$\ownInterval$\end{document}"
+    macros = as_latex([claim | {"caveat": signs}])
+    (tmp_path / "a.tex").write_text(rf"\documentclass{{article}}{macros}{body}", "utf-8")
+    subprocess.run(["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, check=True)
+
+
+def test_absurd_sizes_are_refused():
+    with pytest.raises(UserError, match="at most 100,000 values"):
+        Parameters.parse({"seeds": range(10**12)})
+    with pytest.raises(UserError, match="at most 100,000 values"):
+        parse_value(f"a: &a {'x' * 200_000}\nb: [{','.join(['*a'] * 100)}]", source="a.yaml")
+    for sizes in (
+        {"d_model": 16384, "n_layers": 256},
+        {"seq_len": 100_000, "n_train": 5, "n_valid": 5},
+    ):
+        with pytest.raises(UserError, match="GB of memory"):
+            AttentionConfig(**sizes).check()

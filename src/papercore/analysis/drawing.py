@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +39,20 @@ def as_exhibit(made: Any, frame: pd.DataFrame) -> Plot | Table:
     return Plot(made, frame.loc[:, varies | frame.columns.isin(["variant", "seed"])])
 
 
-def keep_as_text(exhibit: Plot | Table, titles: Iterable[str]) -> None:
-    """Matplotlib would typeset what lies between two dollars in the name of a user's file."""
-    names = [title.rpartition(", ")[0] or title for title in titles if "$" in title]
+def made_with_names_as_text(make: Callable[[], Any], frame: pd.DataFrame) -> Plot | Table:
+    """Matplotlib would typeset what lies between two dollars in a user's name for something."""
+    words = (frame[name].astype(str).unique() for name in frame if frame[name].dtype.kind == "O")
+    names = {
+        each[each.index("$") : each.rindex("$") + 1]
+        for w in words
+        for each in map(str, w)
+        if each.count("$") > 1
+    }
+    with plt.rc_context({"text.parse_math": False}) if names else contextlib.nullcontext():
+        exhibit = as_exhibit(make(), frame)
     for text in exhibit.figure.findobj(Text) if names and isinstance(exhibit, Plot) else []:
-        if any(name in text.get_text() for name in names):
-            text.set_parse_math(False)
+        text.set_parse_math(not any(name in text.get_text() for name in names))
+    return exhibit
 
 
 def save(exhibit: Plot | Table, stem: Path, caption: Sequence[str], style: str | None) -> None:

@@ -1,7 +1,15 @@
 """Text that stays text in LaTeX, with no package."""
 
+import re
+import unicodedata
+
 _AS_FORMULA = {"≥": r"\geq", "≤": r"\leq", "∞": r"\infty", "÷": r"\div", "×": r"\times"}
-_AS_FORMULA |= {"α": r"\alpha", "β": r"\beta", "δ": r"\delta", "η": r"\eta", "λ": r"\lambda"}
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma"
+)
+_GREEK += " sigma tau upsilon phi chi psi omega"
+_AS_FORMULA |= {chr(n): f"\\{name}" for n, name in enumerate(_GREEK.split(), 0x3B1) if name != "o"}
+_AS_FORMULA |= {sign: _AS_FORMULA[sign.lower()].title() for sign in "ΓΔΘΛΞΠΣ\u03a5ΦΨΩ"}
 _AS_FORMULA |= {sign: sign for sign in "<>|"}  # LaTeX's usual font has other signs in their places
 _ESCAPES = {sign: f"${formula}$" for sign, formula in _AS_FORMULA.items()}
 _ESCAPES |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {'"': r'\texttt{"}', "\n": " "}
@@ -12,5 +20,16 @@ def escape(text: object) -> str:
     r"""
     >>> print(escape("a<b_$"), escape("[1]"))
     a$<$b\_\$ [1]
+    >>> print(escape("γΩé猫"))
+    $\gamma$$\Omega$é(U+732B)
     """
-    return "".join(_ESCAPES.get(sign, sign) for sign in str(text))
+    return "".join(_ESCAPES.get(sign) or _known(sign) for sign in str(text))
+
+
+def _known(sign: str) -> str:
+    """Any sign that pdflatex's usual font lacks becomes its number."""
+    has_an_accent = "[a-zA-Z][\u0300-\u0303\u0308\u030a\u030c\u0327]"
+    is_latin = sign < "\u0180" and re.fullmatch(has_an_accent, unicodedata.normalize("NFD", sign))
+    return (
+        sign if " " <= sign <= "~" or is_latin or sign in "ßøØæÆłŁ–—·" else f"(U+{ord(sign):04X})"
+    )

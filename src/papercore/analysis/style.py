@@ -102,7 +102,7 @@ def theme(style: str | None = None) -> Iterator[None]:
     if "ipykernel" in sys.modules:  # its backend changes settings as it loads, and those must stay
         from matplotlib import pyplot
 
-        pyplot.draw_if_interactive()
+        pyplot.draw_if_interactive()  # type: ignore[no-untyped-call]
     file = matplotlib.matplotlib_fname()
     is_own = not Path(file).is_relative_to(matplotlib.get_data_path())
     in_file = matplotlib.rc_params_from_file(file, use_default_template=False) if is_own else {}

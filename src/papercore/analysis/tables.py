@@ -106,7 +106,10 @@ def save_csv(stem: Path, data: pd.DataFrame) -> None:
     data = data.assign(
         **{name: data[name].map(_as_text) for name in words if _has_formula(data[name])}
     )
-    write_text(stem.with_suffix(".csv"), data.to_csv(index=False, float_format="%.10g"))
+    write_text(
+        stem.with_suffix(".csv"),
+        data.rename(columns=_as_text).to_csv(index=False, float_format="%.10g"),
+    )
 
 
 def _has_formula(column: "pd.Series[Any]") -> bool:

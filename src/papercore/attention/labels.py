@@ -32,6 +32,7 @@ def class_names(path: Path, rows: Sequence[tuple[int, str, str]]) -> list[str]:
     """For each (line, sequence, label). Of a number's spellings, the shortest names its class."""
     labels = [normalize("NFC", label).casefold() for _, _, label in rows]
     counts = Counter(labels)
+    _require_one_meaning(path, rows)
     meanings = {label: _meaning(label) for label in counts}
     real = [value for label, value in meanings.items() if label not in MISSING_AMONG_NUMBERS]
     numeric = len(real) > 1 and all(isinstance(value, Decimal) for value in real)
@@ -55,6 +56,26 @@ def class_names(path: Path, rows: Sequence[tuple[int, str, str]]) -> list[str]:
     for label in (label for label in counts if names[meanings[label]] != label):
         say(f"{path.name}: the label {label!r} counts as {names[meanings[label]]!r}.")
     return [names[meanings[label]] for label in labels]
+
+
+def _require_one_meaning(path: Path, rows: Sequence[tuple[int, str, str]]) -> None:
+    """`Yes` and `yes` are one word, but `AA` and `Aa` may be two genotypes."""
+    first: dict[str, str] = {}
+    for line, _, label in rows:
+        label = normalize("NFC", label)
+        other = first.setdefault(folded := label.casefold(), label)
+        forms = (folded, label.lower(), label.upper(), label.title(), label.capitalize())
+        is_a_word = len(set(filter(str.isalpha, folded))) > 2 or folded in (
+            "no",
+            "ok",
+            "off",
+            "odd",
+        )
+        if label != other and not (is_a_word and label in forms and other in forms):
+            raise UserError(
+                f"{path}, line {line}: `label` is {label!r:.40}, and earlier {other!r:.40}; spell "
+                "them alike if they are one class, and otherwise let them differ in more than case"
+            )
 
 
 def _meaning(label: str) -> Decimal | str:

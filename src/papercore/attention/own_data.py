@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from pydantic import WrapValidator
@@ -23,6 +24,7 @@ from papercore.errors import UserError, say
 
 MAX_TOKENS, MAX_LENGTH, MAX_SYMBOLS, MAX_CLASSES = 50_000_000, 10_000, 100_000, 1000
 MIN_ROWS, HELD_OUT = 10, 5  # one row in five
+_ITEM = r"""'[^']*+'|"[^"]*+"|-?\d[\d.]*+"""
 _SUFFIX = r"\.(csv|tsv)(\.gz)?$"
 
 
@@ -109,17 +111,22 @@ def _read(path: Path, _version: Any) -> Sequences:
             )
         if (total := total + len(text)) > MAX_TOKENS:
             raise UserError(f"{path} holds over {MAX_TOKENS:,} characters; use a part of it")
-        texts.append(text)
+        if re.fullmatch(r"\d([.,]\d+)?E\+\d\d+", text):
+            raise UserError(
+                f"{path}, line {line}: `sequence` is {text}, a number that a spreadsheet has "
+                "rounded; get the original file, and import that column as text"
+            )
+        texts.append(normalize("NFC", text))
         cells.append((line, text, label))
         spaced += [line] if len(text.split()) > 1 else []
-    labels = class_names(path, cells)
-    in_words = 2 * len(spaced) > len(texts)
+    labels, lists = class_names(path, cells), _as_lists(texts)
+    in_words = bool(lists) or 2 * len(spaced) > len(texts)
     if spaced and not in_words:
         raise UserError(
             f"{path}, line {spaced[0]}: `sequence` has a space, but most have none, so each of "
             "their characters is a token; remove it, or put spaces between all tokens"
         )
-    sequences = [text.split() if in_words else list(text) for text in texts]
+    sequences = lists or [text.split() if in_words else list(text) for text in texts]
     copies: dict[tuple[str, ...], list[int]] = {}
     for number, sequence in enumerate(sequences):
         copies.setdefault(tuple(sequence), []).append(number)
@@ -140,6 +147,24 @@ def _read(path: Path, _version: Any) -> Sequences:
     ]
     rows = [[ids[symbol] for symbol in sequences[i]] for i in order]
     return Sequences(symbols, classes, rows, [numbers[labels[i]] for i in order])
+
+
+def _as_lists(texts: Sequence[str]) -> list[list[str]]:
+    """If every one is a list, a tuple or an array, as pandas writes those.
+
+    >>> _as_lists(["[0, 1]", "['a b', 'c']", "[ 2 10]"])
+    [['0', '1'], ['a b', 'c'], ['2', '10']]
+    >>> _as_lists(["[ 1 2 ]"]), _as_lists(["[12]"])
+    ([], [])
+    """
+    if not all(
+        re.fullmatch(rf"[\[(] *(?:{_ITEM})(?:[,\s]+(?:{_ITEM}))*+,?[\])]", t) for t in texts
+    ):
+        return []
+    lists = [
+        [each[1:-1] if each[0] in "'\"" else each for each in re.findall(_ITEM, t)] for t in texts
+    ]
+    return lists if any(len(items) > 1 for items in lists) else []
 
 
 @functools.cache

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from papercore.data.folders import data_folder
 from papercore.data.lines import read_bytes
+from papercore.data.locks import lock
 from papercore.errors import UserError, say
 
 PAUSES_S = (1, 2, 4)  # before each further try that brings nothing
@@ -57,7 +56,7 @@ class RemoteFile:
         algorithm, _, expected = (self.gzipped or self.checksum).partition(":")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(target.with_name(f".{target.name}.lock")):
+            with lock(target.with_name(f".{target.name}.lock")):
                 if not target.exists():
                     _download(self.url, partial)
                     if hashlib.new(algorithm, partial.read_bytes()).hexdigest() != expected:

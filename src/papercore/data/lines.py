@@ -23,18 +23,21 @@ def read_bytes(path: Path, unzip: bool = True) -> bytes:
     return content
 
 
+def not_utf8(source: object) -> UserError:
+    return UserError(f"{source} is not UTF-8 text, and may be UTF-16; save it as UTF-8")
+
+
 def split_lines(content: bytes, source: object) -> list[str]:
     """A file has one kind of line end. A stray carriage return is part of its line, as are
     U+2028 and its kin: taken for an end, it would shift every later line."""
-    feeds = content.count(b"\n")
-    if content.count(b"\r") - content.count(b"\r\n") > feeds and feeds < 2:  # an old Mac's
-        lines = content.splitlines()
-    else:
-        lines = [line.rstrip(b"\r") for line in content.removesuffix(b"\n").split(b"\n")]
+    if b"\0" in content:
+        raise not_utf8(source)
+    end = b"\n" if b"\n" in content.rstrip() else b"\r"
+    lines = content.removesuffix(b"\n").removesuffix(b"\r").split(end) if content else []
     try:
-        return [line.decode("utf-8-sig") for line in lines] if content else []
+        return [line.rstrip(b"\r").decode("utf-8-sig") for line in lines]
     except UnicodeDecodeError:
-        raise UserError(f"{source} is not UTF-8 text; save it as UTF-8") from None
+        raise not_utf8(source) from None
 
 
 def read_lines(path: Path) -> list[str]:

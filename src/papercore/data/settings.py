@@ -3,6 +3,7 @@
 import json
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -74,9 +75,10 @@ def _count_values(node: Any, counted: dict[int, int]) -> int:
     if id(node) not in counted:
         parts = node.value if isinstance(node, CollectionNode) else []
         parts = [part[1] if isinstance(part, tuple) else part for part in parts]
-        counted[id(node)] = 1 + sum(_count_values(part, counted) for part in parts)
+        length = 0 if isinstance(node, CollectionNode) else len(getattr(node, "value", ""))
+        counted[id(node)] = 1 + length // 100 + sum(_count_values(part, counted) for part in parts)
     if counted[id(node)] > MAX_VALUES:
-        raise UserError(f"settings may hold at most {MAX_VALUES:,} values")
+        raise UserError(f"settings may hold at most {MAX_VALUES:,} values of 100 characters")
     return counted[id(node)]
 
 
@@ -130,15 +132,17 @@ def _not_a_flag(value: Any) -> Any:
 def _as_list(value: Any) -> Any:
     if value is None:
         return []
+    if isinstance(value, list | tuple | range) and value[MAX_VALUES:]:
+        raise ValueError(f"list at most {MAX_VALUES:,} values")
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 def _without_repeats(items: list[T]) -> list[T]:
-    for index, item in enumerate(items):
-        if item in items[:index]:
-            raise ValueError(f"{item!r} is listed twice; keep one")
+    for text, count in Counter(map(repr, items)).items():
+        if count > 1:
+            raise ValueError(f"{text} is listed twice; keep one")
     return items
 
 

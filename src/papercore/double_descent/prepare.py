@@ -6,12 +6,11 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
 from papercore.data.files import nearest_existing, write_text
 from papercore.data.folders import data_folder, resolve
 from papercore.data.lines import read_lines
-from papercore.data.tables import HEADER_WITHIN_LINES, is_spreadsheet_error, read_rows
+from papercore.data.locks import lock
+from papercore.data.tables import is_spreadsheet_error, read_rows
 from papercore.double_descent import iwslt
 from papercore.double_descent.corpus import Pairs, aligned, checked_name, folder_of, suffixes
 from papercore.errors import UserError, say
@@ -64,7 +63,7 @@ def prepare_iwslt() -> None:
     """For a run that needs it. The folder appears whole, or not at all."""
     folder = folder_of("iwslt14")
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.parent / ".lock"):
+    with lock(folder.parent / ".lock"):
         if not folder.is_dir():
             say("Preparing IWSLT'14. That takes some minutes, once.")
             shutil.rmtree(partial := folder.with_name(".bpe.partial"), ignore_errors=True)
@@ -79,11 +78,15 @@ def _own_pairs(name: str, sources: Sequence[Path]) -> Pairs:
             f"{name} is no corpus that can be downloaded (iwslt14 is); for your own text, give "
             "--source twice with aligned files, or once with a TSV"
         )
-    elif ".csv" in (suffix.lower() for suffix in sources[0].suffixes):
-        rows = [cells for _, cells in read_rows(sources[0], ["source", "target"])]
-        pairs = aligned([row[0] for row in rows], [row[1] for row in rows], (name, name))
     else:
-        pairs = _tab_separated(sources[0])
+        is_csv = ".csv" in (suffix.lower() for suffix in sources[0].suffixes)
+        rows = list(read_rows(sources[0], ["source", "target"], needs_a_header=is_csv))
+        rows = (
+            rows[1:] if rows and rows[0][0] == 1 and _is_a_header(sources[0], *rows[0][1]) else rows
+        )
+        pairs = [
+            (" ".join(source.split()), " ".join(target.split())) for _, (source, target) in rows
+        ]
     pairs = [pair if not any(map(is_spreadsheet_error, pair)) else (pair[0], "") for pair in pairs]
     whole = [pair for pair in pairs if all(pair)]
     if whole:
@@ -93,38 +96,23 @@ def _own_pairs(name: str, sources: Sequence[Path]) -> Pairs:
     return whole
 
 
-def _tab_separated(path: Path) -> Pairs:
-    """A header may name the columns. Without one there must be exactly two."""
-    rows = _unquoted([[cell.strip() for cell in line.split("\t")] for line in read_lines(path)])
-    headers = ([cell.lower() for cell in row] for row in rows[:HEADER_WITHIN_LINES])
-    start, header = next(
-        ((n, h) for n, h in enumerate(headers, 1) if {"source", "target"} <= set(h)),
-        (0, ["source", "target"]),
-    )
-    if not start and rows and re.fullmatch("[a-z]{2}\t[a-z]{2}", "\t".join(rows[0]).lower()):
-        start = 1  # language codes
-    places, pairs = [header.index("source"), header.index("target")], []
-    for number, row in enumerate(rows[start:], start + 1):
-        if not any(row):
-            continue
-        if len(row) <= max(places) or any(row[len(header) :]):
+def _is_a_header(path: Path, first: str, second: str) -> bool:
+    """Whether these name two languages, and so cannot be each other's translation."""
+    from babel import Locale
+
+    spoken = (Locale(code).languages for code in ("en", "de", "fr", "es", "it", "pt", "ru", "zh"))
+    codes = {name.lower(): code for names in spoken for code, name in names.items()}
+    if re.fullmatch("[a-z]{4}|[A-Z]{4}", first + second) and len(first) == 2:
+        if "en" not in (first.lower(), second.lower()) and {first.lower(), second.lower()} <= {
+            *codes.values()
+        }:
             raise UserError(
-                f"{path}, line {number}: expected a sentence, one tab and its translation; correct "
-                "the line, or add a header that names the columns `source` and `target`"
+                f"{path}, line 1: {first!r} and {second!r} may be words, or codes of languages; "
+                "put a header with `source` and `target` above them, or in their place"
             )
-        source, target = (" ".join(row[place].split()) for place in places)
-        pairs.append((source, target))
-    return pairs
-
-
-def _unquoted(rows: list[list[str]]) -> list[list[str]]:
-    """Quotation marks are text, as in any sentence, unless a spreadsheet put them all there."""
-    marked = [cell for row in rows for cell in row if '"' in cell]
-    all_cells = len(marked) == sum(bool(cell) for row in rows for cell in row)
-    as_csv = all(re.fullmatch('"([^"]|"")*"', cell) for cell in marked)
-    if not (as_csv and (all_cells or any('""' in cell for cell in marked))):
-        return rows
-    return [[c[1:-1].replace('""', '"') if '"' in c else c for c in row] for row in rows]
+        return "en" in (first.lower(), second.lower())
+    named = {codes.get(name.lower()) for name in (first, second)}
+    return None not in named and len(named) == 2
 
 
 def _split(pairs: Pairs) -> dict[str, Pairs]:

@@ -20,6 +20,7 @@ from papercore.landscape.patches import FINEST
 from papercore.store.imported import Imported, SkippedError
 
 SPLITS = {"tr": "train", "va": "valid", "te": "test"}
+ACCURACIES = ("tr-ac", "va-ac", "te-ac", "acc")
 PARAMETERS = {r"encoder\.transformer": "blocks", r"embedding\.weight": "embedding"}
 PARAMETERS |= {"^linear": "readout", r"ffn\.0": "expand", r"ffn\.3": "project"}
 PARAMETERS |= {"W_q": "query", "W_k": "key", "W_v": "value", "W_o": "output"}
@@ -55,7 +56,7 @@ def our_names(weights: dict[str, Any]) -> dict[str, Any]:
 def _curves(file: Path, epochs: int) -> list[dict[str, float]]:
     columns = ["epoch", "tr-ce", "tr-ac", "va-ce", "va-ac"]
     rows: list[dict[str, float]] = []
-    for line, cells in read_numbers(file, columns, optional=["te-ce", "te-ac"]):
+    for line, cells in _in_percent(file, read_numbers(file, columns, optional=["te-ce", "te-ac"])):
         if cells["epoch"] != len(rows) + 1:
             raise UserError(
                 f"{file}, line {line}: `epoch` is {cells['epoch']:g}, not {len(rows) + 1}; "
@@ -65,20 +66,31 @@ def _curves(file: Path, epochs: int) -> list[dict[str, float]]:
         for theirs, ours in SPLITS.items():
             if f"{theirs}-ce" in cells and f"{theirs}-ac" in cells:
                 rows[-1][f"{ours}_loss"] = cells[f"{theirs}-ce"]
-                rows[-1][f"{ours}_acc"] = _fraction(file, line, cells[f"{theirs}-ac"])
+                rows[-1][f"{ours}_acc"] = cells[f"{theirs}-ac"]
         if not math.isfinite(rows[-1]["train_loss"]):
             return rows  # it diverged, where a run of ours would have ended
     if len(rows) > epochs:
         raise UserError(f"{file} has {len(rows)} epochs, but its name says {epochs}; correct one")
     if len(rows) < epochs:  # their code stops at the first loss that is not finite, and logs none
-        rows.append(dict.fromkeys(rows[-1], math.nan) | {"epoch": len(rows) + 1})
+        raise SkippedError(
+            f"{file} has {len(rows)} of its {epochs} epochs; import it once it is whole, or if it "
+            f"diverged, add the row `{len(rows) + 1}{',nan' * (len(cells) - 1)}`"
+        )
     return rows
 
 
-def _fraction(file: Path, line: int, percent: float) -> float:
-    if not 0 <= percent <= 100:
+def _in_percent(file: Path, rows: list[tuple[int, dict[str, float]]]) -> list[Any]:
+    """The rows, with their accuracies as fractions."""
+    found = [
+        (n, v) for n, row in rows for k, v in row.items() if k in ACCURACIES and not math.isnan(v)
+    ]
+    for line, percent in (pair for pair in found if not 0 <= pair[1] <= 100):
         raise UserError(f"{file}, line {line}: an accuracy is {percent:g}; write it in percent")
-    return percent / 100
+    if 0 < max((percent for _, percent in found), default=0) <= 1:
+        raise UserError(
+            f"{file}: no accuracy is above 1, as if in fractions; write them in percent"
+        )
+    return [(n, {k: v / 100 if k in ACCURACIES else v for k, v in row.items()}) for n, row in rows]
 
 
 def _landscape(file: Path, name: Name) -> Imported:
@@ -87,12 +99,11 @@ def _landscape(file: Path, name: Name) -> Imported:
         raise UserError(f"{file}: its name needs aub, pseed, and nsteps from 2 to {FINEST}")
     plane = {"extent": name.pairs["aub"], "direction_seed": name.pairs["pseed"], "level": 3}
     config, rows = LandscapeConfig.parse(plane | {"parent": name.config}, str(file)), []
-    for line, cells in read_numbers(file, ["idx", "loss", "acc"]):
+    for line, cells in _in_percent(file, read_numbers(file, ["idx", "loss", "acc"])):
         if not (cells["idx"].is_integer() and 1 <= cells["idx"] <= int(size) ** 2):
             raise UserError(f"{file}, line {line}: `idx` lies outside a grid of {size}; correct it")
         column, row = divmod(int(cells["idx"]) - 1, int(size))
-        accuracy = _fraction(file, line, cells["acc"])
-        rows.append({"column": column, "row": row, "loss": cells["loss"], "acc": accuracy})
+        rows.append({"column": column, "row": row, "loss": cells["loss"], "acc": cells["acc"]})
     return Imported(config, rows, facts={"size": int(size)}, unlike_ours=name.unlike_ours)
 
 

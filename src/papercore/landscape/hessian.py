@@ -99,8 +99,11 @@ def _differentiable_twice() -> Iterator[None]:
         torch.enable_grad(),
         sdpa_kernel(SDPBackend.MATH),
         precision("float32"),
-        torch.backends.cudnn.flags(False),
+        contextlib.ExitStack() as undo,
     ):
+        # Not `cudnn.flags`, which raises once a user has set a precision.
+        undo.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+        torch.backends.cudnn.enabled = False
         yield
 
 

@@ -1,8 +1,10 @@
 """The data sets: their kinds, sizes and files, all known without a download."""
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
+from unicodedata import normalize
 
 from papercore.data import corpora, recall
 from papercore.data.downloads import RemoteFile
@@ -12,6 +14,7 @@ from papercore.data.lines import read_bytes
 from papercore.data.tables import find_file
 
 Kind = Literal["images", "text", "questions"]
+UNSPACED = r"[\p{Ideographic}\p{Hiragana}\p{Line_Break=SA}]"  # scripts without spaces
 
 
 @dataclass(frozen=True)
@@ -170,7 +173,8 @@ class Origin(NamedTuple):
                 self.dataset, [Path(self.folder)], lambda: hash_files(*self._own_files())
             )
         if own := self._own_files():
-            return hash_files(*own)
+            marks = lambda: own[0].exists() and _has_marks(own[0], version_of(own[0]))  # noqa: E731
+            return hash_files(*own) + " in graphemes" * recall.fact("marks", own, marks)
         if self.dataset == "pydoc":
             return corpora.identity("pydoc")
         remote = DATASETS[self.dataset].remote
@@ -192,3 +196,12 @@ def unpacked(name: str) -> Path | None:
         f for depth in ("", "*/") for f in archive.parent.glob(depth + dataset.members[-1] + "*")
     )
     return next((file.parent for file in found), None)
+
+
+@functools.cache
+def _has_marks(file: Path, _version: object) -> bool:
+    """Whether its words depend on Unicode's rules for marks, emoji and scripts without spaces."""
+    import regex
+
+    text = normalize("NFC", read_bytes(file).decode(errors="ignore"))
+    return bool(regex.search(rf"{UNSPACED}|[\p{{M}}\p{{EMod}}\p{{RI}}\u200c\u200d]", text))

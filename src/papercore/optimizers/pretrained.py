@@ -44,7 +44,31 @@ def fetch(weights: str) -> Path:
     return folder
 
 
-def load(kind: str, weights: str, **options: Any) -> Any:
+def tokenizer(weights: str) -> Any:
+    """Without its files, the library makes up one that knows only the special tokens."""
+    found, size = _load("AutoTokenizer", weights), _load("AutoConfig", weights).vocab_size
+    if not 0.9 * size <= len(found) <= size:
+        raise UserError(
+            f"`weights`: the tokenizer of {weights} has {len(found):,} tokens, and its model "
+            f"{size:,}; save the model's own beside it, with `tokenizer.save_pretrained`"
+        )
+    return found
+
+
+def encoder(weights: str, **options: Any) -> Any:
+    """With a new head. The library would also start any other missing weight at random."""
+    model, report = _load(
+        "AutoModelForQuestionAnswering", weights, output_loading_info=True, **options
+    )
+    if missing := sorted(key for key in report["missing_keys"] if "qa_outputs" not in key):
+        raise UserError(
+            f"`weights`: {weights} lacks {len(missing):,} of its model's tensors, such as "
+            f"{missing[0]}; save it with `save_pretrained`, and no prefix such as `module.`"
+        )
+    return model
+
+
+def _load(kind: str, weights: str, **options: Any) -> Any:
     """`transformers.<kind>.from_pretrained`."""
     require_extra()
     import transformers
@@ -67,7 +91,8 @@ def _from_the_hub(name: str) -> Path:
 
     download = functools.partial(snapshot_download, name, allow_patterns=FETCHED)
     with contextlib.suppress(OSError):
-        if _is_complete(cached := Path(str(download(local_files_only=True)))):
+        cached = Path(str(download(local_files_only=True)))
+        if _is_complete(cached) and [*cached.glob("tokenizer.json"), *cached.glob("vocab.*")]:
             return cached
     try:
         return Path(str(download()))

@@ -145,7 +145,7 @@ class Problem:
         if config.data_kind == "images":
             return ImageExamples(rows, config.dataset, self.device)
         if config.weights:
-            tokenizer = pretrained.load("AutoTokenizer", config.weights)
+            tokenizer = pretrained.tokenizer(config.weights)
             return Windows(rows, tokenizer, config.length, config.doc_stride or 0, self.device)
         fitting = max(1, len(rows) // (config.length + 1))  # a held-out text may be short
         return Stream(rows, min(config.batch_size, fitting), self.device)

@@ -122,7 +122,7 @@ class SpanModel(Classifier):
     def __init__(self, weights: str, dropout: float) -> None:
         super().__init__()
         options = {"use_safetensors": True, "dtype": torch.float32}
-        self.encoder = pretrained.load("AutoModelForQuestionAnswering", weights, **options)
+        self.encoder = pretrained.encoder(weights, **options)
         self.readout = nn.Identity()  # the encoder's class brings the head
         for module in self.encoder.modules():
             if isinstance(module, nn.Dropout):

@@ -1,6 +1,5 @@
 """A text as one stream of words, each line ending in <eos>."""
 
-import re
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,15 +7,18 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+import regex
+
 from papercore.data import corpora
 from papercore.data.folders import locate_own
 from papercore.data.lines import read_bytes, split_lines
 from papercore.errors import UserError
-from papercore.optimizers.datasets import DATASETS, Origin, is_own_text
+from papercore.optimizers.datasets import DATASETS, UNSPACED, Origin, is_own_text
 
 SPLITS = ("train", "valid", "test")
 END, OTHER = "<eos>", "<other>"
-WORD = re.compile(r"\w+|\S")
+# A word's letters keep their marks. In a script without spaces, each character is a word.
+WORD = regex.compile(rf"(?V1)[[\p{{L}}\p{{N}}\p{{M}}_]--{UNSPACED}]+|(?=\S)\X")
 MIN_WORDS, MAX_BYTES = 500, 100_000_000  # of a user's text
 
 

@@ -109,10 +109,9 @@ class Session(Training):
             return
         stem, style = self.figure_stem(id), self.parameters.style
         with drawing.canvas(style):
-            exhibit = drawing.as_exhibit(make(data, *args, **kwargs), data)
+            exhibit = drawing.made_with_names_as_text(lambda: make(data, *args, **kwargs), data)
             caption = [self.label, exhibit.scale or self._scale(self.needs[id])]
             caption += [f"{counted(len(missing), 'run')} missing"] if missing else []
-            drawing.keep_as_text(exhibit, {config.title() for config in self.needs[id]})
             drawing.save(exhibit, stem, caption, style)
         about = {"file": stem.relative_to(self._results.folder).as_posix()}
         about |= {"command": self.command(id)} | self._save_settings(id, self.needs[id])

@@ -1,9 +1,12 @@
 """Commands and files, to and from one machine. ssh's configuration and host-key checks apply."""
 
+import base64
+import os
 import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +16,26 @@ from papercore.errors import UserError
 
 SSH = ["ssh", "-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=15"]
 SSH_FAILED = 255
-NOT_COPIED = ("/.venv", "/outputs", "/data", "/.git/config", "/.git/hooks", ".env", "/venv")
+NOT_COPIED = re.compile(r"(\.?venv|outputs|data)(/|$)|(.*/)?\.env(/|$)")
 MIRRORED = ("src", "notebooks", "params")  # a file deleted here is deleted there
+
+
+def files_to_copy(root: Path) -> list[str]:
+    """Those that git tracks or would track, and the history. Only git knows all that it ignores."""
+    with tempfile.TemporaryDirectory() as scratch:
+        git = ["git", "-C", str(root)]
+        if not (has_history := (root / ".git").exists()):  # as in a downloaded archive
+            subprocess.run(["git", "init", "--quiet", "--bare", scratch], check=False)
+            git += [f"--git-dir={scratch}", "--work-tree=."]
+        command = [*git, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        found = subprocess.run(command, capture_output=True, check=False)
+    if found.returncode:
+        raise UserError(
+            f"git cannot list the files of {root} ({os.fsdecode(found.stderr).strip()})"
+        )
+    names = (name for name in os.fsdecode(found.stdout).split("\0") if not NOT_COPIED.match(name))
+    files = [name for name in names if (root / name).is_file() or (root / name).is_symlink()]
+    return files + [".git"] * has_history
 
 
 @dataclass(frozen=True)
@@ -28,7 +49,7 @@ class Host:
                 f"{self.name!r} is not a host; write user@address, or a name from ~/.ssh/config, "
                 "which is also where a port or an IPv6 address goes"
             )
-        for program in ("ssh", "rsync"):
+        for program in ("ssh", "rsync", "git"):
             if not shutil.which(program):
                 raise UserError(f"`papercore remote` needs `{program}`; install it")
         object.__setattr__(self, "folder", self.folder.removeprefix("~/") or ".")
@@ -39,11 +60,12 @@ class Host:
             raise UserError("`papercore remote run` copies a checkout; run it from a clone")
         if data and not data.is_dir():
             raise UserError(f"--data-dir: {data} is not a folder on this machine; name one")
+        names = files_to_copy(root)
         self.call("prepare")
-        excluded = [f"--exclude={pattern}" for pattern in NOT_COPIED]
-        options = ["--links", "--perms", *excluded, "--filter=:- .gitignore"]
-        self.rsync([*options, "./", f"{self.name}:./"], root)
-        self.rsync([*options, "--delete", "--existing", *MIRRORED, f"{self.name}:./"], root)
+        listed = ["--from0", "--files-from=-", "--exclude=/.git/config", "--exclude=/.git/hooks"]
+        self.rsync(["--links", "--perms", *listed, "./", f"{self.name}:./"], root, "\0".join(names))
+        only_delete = ["--links", "--delete", "--existing", "--ignore-existing"]
+        self.rsync([*only_delete, *MIRRORED, f"{self.name}:./"], root)
         if data:
             self.rsync(["--copy-links", "./", f"{self.name}:./data/"], data)
         self.call("start", ",".join(extras), *arguments)
@@ -56,7 +78,10 @@ class Host:
 
     def rsync(self, arguments: Sequence[str], here: Path, names: str = "") -> None:
         """Both ends start in their folders, so that rsync never parses a user's path."""
-        there = f"--rsync-path=cd -- {shlex.quote(self.folder)} && rsync"
+        there = f"--rsync-path=cd -- {self.folder} && rsync"
+        if shlex.quote(self.folder) != self.folder:  # macOS's rsync would strip any quotes
+            code = base64.b64encode(self.folder.encode()).decode()
+            there = f"--rsync-path=IFS=; set -f; cd -- $(echo {code} | base64 -d) && rsync"
         options = ["--recursive", "--times", "--compress", "-e", " ".join(SSH), there]
         self._run(["rsync", *options, *arguments], names, here, capture=True)
 

@@ -7,9 +7,8 @@ in whole, so a connection that drops leaves the store as it was.
 import re
 import shutil
 
-from filelock import FileLock
-
 from papercore.data.files import require_writable
+from papercore.data.locks import lock
 from papercore.errors import UserError, counted, say
 from papercore.registry import stored_config
 from papercore.remote.host import Host
@@ -38,7 +37,7 @@ def pull(host: Host, store: Store, weights: bool = True) -> str:
     for folder in (store.path, staging, results):
         require_writable(folder)
     merged = 0
-    with FileLock(staging.with_suffix(".lock")):
+    with lock(staging.with_suffix(".lock")):
         if wanted:
             skipped = [".*", "lease.json", *(["checkpoints"] if not weights else [])]
             options = ["--files-from=-", "--partial", *(f"--exclude={name}" for name in skipped)]

@@ -10,11 +10,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import BaseFileLock
 
 from papercore.analysis.findings import Rule
 from papercore.analysis.statistics import Bounds, span
 from papercore.data.files import read_json, write_bytes, write_json, write_text
+from papercore.data.locks import lock
 from papercore.errors import UserError, say
 from papercore.report.numbers import as_latex
 
@@ -160,10 +161,10 @@ class Results:
             if file.is_file() and file.resolve().is_relative_to(self.folder.resolve()):
                 file.unlink()
 
-    def _lock(self) -> FileLock:
+    def _lock(self) -> BaseFileLock:
         """Notebooks that share a folder may finish together."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.folder / ".claims.lock")
+        return lock(self.folder / ".claims.lock")
 
     def notebooks(self) -> dict[str, Note]:
         return {file.stem: _checked(file) for file in sorted(self.folder.glob("about/*.json"))}

@@ -14,8 +14,8 @@ from papercore.errors import UserError, say, suggest
 from papercore.training.exact import SAME_SETS
 
 REINSTALL = (
-    "update the driver to 580 or later if the card allows, then `pip uninstall torch`, delete "
-    ".papercore-setup in the environment's folder, and let ./run_all.sh pick a PyTorch that fits"
+    "update the driver to 580 or later if the card allows, or take another PyTorch with "
+    "`PAPERCORE_CUDA=cu126 ./run_all.sh doctor`"
 )
 THREAD_LIMITS = ("OMP_NUM", "MKL_NUM", "OPENBLAS_NUM", "VECLIB_MAXIMUM")
 
@@ -102,6 +102,13 @@ def chosen_gpus(device: str) -> list[Gpu]:
 
 
 say_once = functools.cache(say)
+
+
+def memory_kills() -> object:
+    """How many processes Linux has killed for lack of memory. If unknown, it equals nothing."""
+    with contextlib.suppress(OSError, IndexError):
+        return re.findall(r"oom_kill (\d+)", Path("/proc/vmstat").read_text())[0]
+    return object()
 
 
 def cores() -> int:

@@ -71,12 +71,13 @@ def send(sent: Path, folders: Sequence[RunFolder]) -> None:
     for folder in folders:
         record = folder.record()
         group = short_name(record["study"])
-        with wandb.init(name=folder.path.name, group=group, config=record) as run:
+        name = folder.path.name  # as its id too, so that two machines make one run of it
+        with wandb.init(id=name, name=name, resume="allow", group=group, config=record) as run:
             rows = folder.metrics()
             if rows:
                 run.define_metric("*", step_metric="epoch" if "epoch" in rows[0] else "step")
-            for row in rows:
-                run.log({name: value for name, value in row.items() if value is not None})
+            for number, row in enumerate(rows):  # wandb skips the numbers that it has
+                run.log({key: value for key, value in row.items() if value is not None}, number)
             run.summary["status"] = folder.status()
         (sent / folder.path.name).touch()
 

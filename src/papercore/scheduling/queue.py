@@ -15,7 +15,7 @@ from papercore.data.files import require_writable
 from papercore.data.folders import data_folder
 from papercore.errors import UserError, counted, say
 from papercore.scheduling import devices
-from papercore.scheduling.devices import Slot
+from papercore.scheduling.devices import Slot, memory_kills
 from papercore.scheduling.fetching import Fetching
 from papercore.scheduling.progress import Progress
 from papercore.scheduling.stacking import (
@@ -153,6 +153,7 @@ class _Queue:
         self.alone: set[str] = set()  # those that are in no stack
         self.apart: set[str] = set()  # those that get a process of their own
         self.killed: set[str] = set()
+        self.memory_kills = memory_kills()
         self.needs: dict[tuple[str, int], float] = {}  # of GPU memory, by id and size of stack
         self.crowded: set[str] = set()  # those that ran out of it, and now get a whole GPU
         self.progress = Progress(configs)
@@ -359,8 +360,9 @@ class _Queue:
             self._bury_shared(worker.process, configs)
             return
         config, folder = configs[0], self.store.folder(configs[0])
+        lacked_memory = code == -signal.SIGKILL and self.memory_kills != memory_kills()
         if code and len(configs) > 1:
-            self._split(configs, NO_MEMORY if code == -signal.SIGKILL else f"exit code {code}")
+            self._split(configs, NO_MEMORY if lacked_memory else f"exit code {code}")
         if code == 0 or len(configs) > 1 or folder.is_finished():  # or it died just after its work
             self.waiting.extendleft(reversed(configs))
             return
@@ -371,7 +373,8 @@ class _Queue:
             return
         reason = f"its worker exited with code {code}"
         if code == -signal.SIGKILL:
-            reason = "its worker was killed, most likely for lack of memory; try fewer --jobs"
+            cause = ", perhaps for lack of memory; try fewer --jobs"
+            reason = "its worker was killed" + (cause if lacked_memory else " from outside")
         with contextlib.suppress(OSError, LeaseLostError):
             folder.path.mkdir(exist_ok=True)
             with Lease(folder.path), folder.log.open("ab") as log:

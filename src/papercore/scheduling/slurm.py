@@ -16,10 +16,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from papercore.data.files import read_json, write_json
 from papercore.data.folders import data_folder
+from papercore.data.locks import lock
 from papercore.errors import UserError, counted, require_extra, say, stop_on_signal
 from papercore.scheduling.progress import Progress
 from papercore.scheduling.queue import Failure, train_missing
@@ -31,12 +30,11 @@ from papercore.training.exact import EXACT, is_exact
 
 USUAL_ARRAY_LIMIT = 1000
 # Not PartitionNodeLimit, which is also the reason while nodes are down for maintenance.
-HOPELESS = re.compile(r"Partition(TimeLimit|Config)|\w*Max\w*PerJob|Invalid|BadConstr")
-POLL_S = (1.0, 30.0)  # at first, and at the longest
-
-
-class StuckError(UserError):
-    """Jobs ask for what the cluster never grants."""
+HOPELESS = re.compile(
+    r"Partition(TimeLimit|Config)|\w*Max\w*Per(Job|Node|Limit)\w*|QOSMin\w+|\w+NotAllowed"
+    r"|Invalid\w+|BadConstraints|JobHoldMaxRequeue"
+)
+POLL_S, PATIENCE_S = (1.0, 30.0), 120.0  # the first is at first, and at the longest
 
 
 def require_slurm() -> None:
@@ -47,6 +45,16 @@ def require_slurm() -> None:
         )
     require_extra("Slurm", "slurm", "submitit")
     _active_jobs()
+
+
+def _require_cuda() -> None:
+    import torch
+
+    if not (torch.version.cuda or torch.version.hip):
+        raise UserError(
+            "these jobs ask for GPUs, but this PyTorch is built for CPUs alone; install another "
+            "with `PAPERCORE_CUDA=cu126 ./run_all.sh doctor`, or use --device cpu"
+        )
 
 
 def array_limit() -> int:
@@ -105,10 +113,13 @@ def submit(
     stack: int | None,
 ) -> None:
     """Submit those that no job and no worker has. Measurements wait for their parents' jobs."""
+    if settings.resources(device) and device != "cpu":
+        _require_cuda()
     folder, limit, count = logs_folder(store), array_limit(), 0
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
-        queued = _queued(folder)
+    with lock(folder / ".lock"):
+        queued, waiting = _queued(folder)
+        _Reasons().follow(waiting)
         new = [r for r in missing if r.id not in queued and store.folder(r).status() != "running"]
         if new and (free := settings.max_jobs - len(set(queued.values()))) < 1:
             raise UserError(
@@ -141,17 +152,16 @@ def wait(
 ) -> list[Failure]:
     """Until each run has a result, or no job that could still give it one."""
     folder, progress, pause = logs_folder(store), Progress(missing), POLL_S[0]
-    unfinished, failures = {run.id: run for run in missing}, []
+    unfinished, failures, reasons = {run.id: run for run in missing}, [], _Reasons()
     with contextlib.closing(progress):
         while unfinished:
             time.sleep(pause)
             pause = min(pause * 1.05, POLL_S[1])
             try:
-                queued = _queued(folder)  # before the store, so that no job ends unseen
-            except StuckError:
-                raise
+                queued, waiting = _queued(folder)  # before the store, so that no job ends unseen
             except UserError:
                 continue  # a busy controller; the jobs carry on
+            reasons.follow(waiting)
             for id, run in list(unfinished.items()):
                 place = store.folder(run)
                 if not place.is_finished():
@@ -185,7 +195,9 @@ def _submit_array(
         srun_args=[f"--cpus-per-task={options['cpus-per-task']}"],
         additional_parameters=options,
     )
-    defaults = {name for name in os.environ if name.startswith(("SLURM_CONF", "SBATCH_"))}
+    defaults = {
+        name for name in os.environ if name.startswith(("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_"))
+    }
     site = {name: os.environ[name] for name in defaults - set(settings.overridden(device))}
     try:
         with submitit.helpers.clean_env():  # we may be inside a job ourselves
@@ -196,24 +208,39 @@ def _submit_array(
         raise UserError(f"Slurm refused the job ({cause}); correct it with --slurm") from None
 
 
-def _queued(folder: Path) -> dict[str, str]:
-    """The job of each run that has one, pending or running."""
+def _queued(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """The job of each run that has one, pending or running; and why those jobs wait that do."""
     records = [read_json(file) for file in folder.glob("*.runs.json")]
     active = _active_jobs()
     queued = {run: job for record in records for run, job in record.items() if job in active}
-    if stuck := [job for job in queued.values() if HOPELESS.match(active[job])]:
-        arrays = " ".join(dict.fromkeys(job.partition("_")[0] for job in stuck))
-        raise StuckError(
-            f"Slurm will never start these jobs ({active[stuck[0]]}); cancel them with "
-            f"`scancel {arrays}`, and correct the request with --slurm"
-        )
-    return queued
+    return queued, {job: active[job] for job in queued.values() if active[job] != "None"}
+
+
+class _Reasons:
+    """Shows why jobs wait. Slurm may give a hopeless reason for half a minute, and then start."""
+
+    def __init__(self) -> None:
+        self._since: dict[str, float] = {}
+
+    def follow(self, waiting: dict[str, str]) -> None:
+        for reason in set(waiting.values()) - set(self._since):
+            say(f"Jobs are waiting, and Slurm's reason is {reason}.")
+        now = time.monotonic()
+        self._since = {reason: self._since.get(reason, now) for reason in waiting.values()}
+        for reason, since in self._since.items():
+            if HOPELESS.fullmatch(reason) and now - since >= PATIENCE_S:
+                jobs = (job.partition("_")[0] for job in waiting if waiting[job] == reason)
+                raise UserError(
+                    f"Slurm will never start these jobs ({reason}); cancel them with "
+                    f"`scancel {' '.join(dict.fromkeys(jobs))}`, and correct --slurm"
+                )
 
 
 def _active_jobs() -> dict[str, str]:
-    """Each job's reason for waiting."""
-    listed = _ask("squeue", "--noheader", "--all", "--array", "-n", "papercore", "-o", "%i %r")
-    return {job: reason for job, _, reason in (line.partition(" ") for line in listed.splitlines())}
+    """Each job's reason for waiting. With several partitions, that may be of only one."""
+    listed = _ask("squeue", "--noheader", "--all", "--array", "-n", "papercore", "-o", "%i %P %r")
+    jobs = re.findall(r"^(\d\S*) (\S+) (.*)", listed, re.MULTILINE)  # and no cluster's name
+    return {job: f"{why} in one of {where}" if "," in where else why for job, where, why in jobs}
 
 
 def _ask(*command: str) -> str:

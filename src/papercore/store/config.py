@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import os
 import pkgutil
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -31,6 +32,7 @@ FORMAT_VERSION = 1
 BOOKKEEPING = ("format_version", "revision", "data_id", "code_id", "imported")  # in config.json
 OWN_RUNNER = "papercore.training.own_study:train"
 RESERVED_COLUMNS = ("run", "variant", "status", "diverged", "seconds", "step", "epoch", "parent")
+MAX_MEMORY = 500e9  # bytes for one run, unless this machine has more
 _checked: dict[str, Any] = {}
 
 
@@ -160,6 +162,12 @@ class RunConfig(Labels, Costs):
     def check(self) -> bool:
         """Try the user's code and arguments, once for runs that differ only in seed or rate.
         Returns whether its optimiser sets its own rates."""
+        installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if (needed := self.memory_bytes()) > max(MAX_MEMORY, installed):
+            raise UserError(
+                f"{self.title()} would need about {needed / 1e9:,.0f} GB of memory; make its model "
+                "smaller, as with `d_model` and `n_layers`, or its sequences shorter"
+            )
         asked = self.own_code or any(getattr(self, k, None) for k in ("optimizer_args", "probes"))
         if not (asked and self.checker):
             return False

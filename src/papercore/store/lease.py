@@ -15,9 +15,10 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from papercore.data.files import write_json
+from papercore.data.locks import lock
 from papercore.errors import RunEndedError
 
 HEARTBEAT_S = 10.0
@@ -31,7 +32,7 @@ class LeaseLostError(RunEndedError):
 class Lease:
     def __init__(self, folder: Path) -> None:
         self._file = folder / "lease.json"
-        self._lock = FileLock(folder / ".lock", timeout=0, thread_local=False)
+        self._lock = lock(folder / ".lock", timeout=0, thread_local=False)
         self._me = {"host": socket.gethostname(), "pid": os.getpid(), "token": uuid.uuid4().hex}
         self._released = threading.Event()
 

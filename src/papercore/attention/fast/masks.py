@@ -76,7 +76,7 @@ def _attend_to_all(q: Tensor, k: Tensor, v: Tensor, draws: Draws) -> Tensor:
     if q.shape[1] <= SHORT:
         return draws.drop(q.bmm(k.mT).softmax(-1)).bmm(v)
     if not draws.dropout:
-        return F.scaled_dot_product_attention(q[None], k[None], v[None], scale=1.0)[0]
+        return F.scaled_dot_product_attention(q[:, None], k[:, None], v[:, None], scale=1.0)[:, 0]
     n, scale = k.shape[1], 1 / (1 - draws.dropout)
     k, v = (F.pad(part, (0, 0, 0, -n % 8)) for part in (k, v))  # aligned rows multiply faster
     dropped = draws.dropped(len(q) * q.shape[1] * k.shape[1])

@@ -1,0 +1,120 @@
+"""One way to tune: a grid on one seed, then its best on the others."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, execute_one, papercore
+
+from papercore import UserError, attention
+from papercore.analysis import doubts
+from papercore.analysis.frames import frame_of
+from papercore.pipeline import costs
+from papercore.pipeline.planning import plan_notebooks
+from papercore.pipeline.project import init
+from papercore.store.config import own_study
+from papercore.store.parameters import OwnParameters
+from papercore.store.tuning import Tuned
+
+STUDY = """import math, papercore
+class Config(papercore.RunConfig):
+    lr: float = 1.0
+    width: int = 1
+    best: float = 1.0
+    seed: int = 0
+def train(config, run):
+    best = config.best if config.seed == 11 else 1e-9  # so the judged seeds must have no say
+    loss = abs(math.log(config.lr / best)) + abs(config.width - 2) if config.lr < 1e6 else math.nan
+    for step in run.steps(2):
+        run.log(step=step + 1, train_loss=loss, valid_acc=0.5)
+"""
+
+
+@pytest.fixture
+def settle(store, tmp_path, monkeypatch):
+    """Trains stage after stage. Returns the last rows, and the stages' numbers of runs."""
+    monkeypatch.chdir(tmp_path)
+    Path("study.py").write_text(STUDY)
+
+    def settle(**values):
+        settings = OwnParameters.of(own_study("study.py:Config")).parse({"seeds": [0, 1]} | values)
+        needs, stages = {"all": settings.runs()}, []
+        while True:
+            tuned = Tuned(needs, store)
+            runs = [run for each in tuned.needs.values() for run in each]
+            if not (due := [run for run in store.missing(runs) if not run.is_pending]):
+                frame = frame_of([(run, store.folder(run)) for run in runs], (), tuned.columns)
+                return frame.drop_duplicates("run", keep="last"), stages
+            for run in due:
+                outcome = execute_one(run, store.folder(run))[0]
+                assert outcome in ("done", "diverged")
+            stages.append(len(due))
+
+    return settle
+
+
+@pytest.mark.parametrize(
+    ("best", "chosen", "stages", "caveat"),
+    [
+        (1, 1, [3, 2], ""),
+        (100, 100, [3, 1, 1, 2], ""),
+        (1e-7, 1e-4, [3, 1, 1, 1, 2], "the best lr is at the edge of the grid"),
+    ],
+)
+def test_a_grid_grows_by_its_ratio_up_to_three_times(settle, best, chosen, stages, caveat):
+    frame, trained_in = settle(best=best, tune={"lr": [0.1, 1, 10]})
+    judged = frame[frame.tuning == "chosen"]
+    assert (judged.seed.tolist(), set(judged.lr), trained_in) == ([0, 1], {chosen}, stages)
+    assert doubts(judged) == caveat
+    assert settle(best=best, tune={"lr": [0.1, 1, 10]})[1] == []
+
+
+def test_any_keys_cross_and_the_loss_breaks_a_tie(settle):
+    goal = {"metric": "valid_acc", "reaches": 0.9}
+    frame, stages = settle(tune={"lr": [0.1, 1, 1e7], "width": [1, 2, 3]}, tune_by=goal)
+    assert stages == [9, 2]
+    assert frame.query("seed == 0")[["lr", "width"]].to_numpy().tolist() == [[1, 2]]
+
+
+def test_chosen_runs_no_grid_and_tuning_can_be_switched_off(settle):
+    variants = [{"width": 1, "chosen": {"lr": 10}}, {"width": 2, "tune": False}]
+    frame, stages = settle(tune={"lr": [0.1, 1, 10]}, variants=variants)
+    assert (stages, frame.lr.tolist()) == ([4], [10, 1, 10, 1])
+    assert doubts(frame) == "untuned for width 2"
+    with pytest.raises(UserError, match="the runs log no bleu"):
+        settle(tune={"lr": [1, 2]}, tune_by="bleu")
+
+
+def test_an_idea_and_its_baseline_are_tuned_and_the_papers_claims_are_not():
+    idea = {"attention": [f"{ROOT}/examples/attention.py:Gated"], "seeds": [0]}
+    settings = attention.Parameters(**idea, baseline="topk")
+    runs = settings.ideas("parity")["Gated"]
+    assert [run.label() for run in runs] == ["top-5", "Gated"]
+    assert [run.tuning.grid for run in runs] == [{"lr": [0.0333, 0.1, 0.3]}] * 2
+    assert {run.lr for run in settings.against_full("parity", ["topk"]) if not run.tuning} == {0.1}
+    assert not any(run.tuning for run in attention.Parameters(**idea, tune=False).runs("parity"))
+
+
+def test_the_shipped_choices_follow_from_the_shipped_grids():
+    for plan in plan_notebooks(["12"], "laptop"):
+        tuned = plan.session.find(plan.listed, reads_export=True)[1]
+        rates = [choice.used["lr"] for _, choice in tuned.choices.values()]
+        assert rates == [100] * 3 + [1, 3.2, 3.2] + [0.01] * 3 + [1000, 3200, 10000]
+
+
+@pytest.mark.slow
+def test_one_command_runs_both_stages_and_plan_counts_them(store, tmp_path, monkeypatch):
+    init(tmp_path / "mine", blank=True)
+    monkeypatch.chdir(tmp_path / "mine")
+    sets = ["--set=steps=4", "--set=tune={lr: [0.01, 0.1, 1]}", "--set=tune_by=train_loss"]
+    plans = plan_notebooks([], "quick", sets=[each[6:] for each in sets])
+    assert len(costs.all_runs(plans)) == 2 * 3 + 2 * 3
+    assert "missing" in papercore("run", "--no-train", *sets).stdout
+    assert not store.folders()
+    folder = Path(papercore("run", *sets).stdout.split()[-1]).parent
+    (claim,) = json.loads((folder / "claims.json").read_text())
+    assert claim["seeds"] == [0, 1, 2] and "untuned" not in claim["caveat"]
+    assert math.isfinite(claim["estimate"])
+    assert (folder / "figures/study/tuning.png").is_file()
+    assert "up to date" in papercore("run", "--no-train", *sets).stderr
