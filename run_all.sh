@@ -66,9 +66,12 @@ install_a_fitting_torch() {
   local build
   build=$(torch_build)
   if wants_another_torch; then "$python" -m pip uninstall --quiet --yes torch 2>/dev/null; fi
-  [[ -z $build ]] || pip_install torch --no-deps --retries 0 --timeout 10 \
-    --index-url "https://download.pytorch.org/whl/$build" 2>/dev/null ||
+  if [[ -z $build ]] || pip_install torch --no-deps --retries 0 --timeout 10 \
+    --index-url "https://download.pytorch.org/whl/$build" 2>/dev/null; then
+    [[ -z ${PAPERCORE_CUDA:-} ]] || echo "$PAPERCORE_CUDA" >"$prefix/.papercore-cuda"
+  else
     echo "PyTorch's $build build is out of reach; taking the default one." >&2
+  fi
 }
 
 set_up() {
@@ -87,7 +90,6 @@ set_up() {
   install_a_fitting_torch
   (cd "$root" && pip_install --editable ".$extras") || fail "pip could not install; see above"
   echo "$state $extras" >"$stamp"
-  [[ -z ${PAPERCORE_CUDA:-} ]] || echo "$PAPERCORE_CUDA" >"$prefix/.papercore-cuda"
 }
 
 require_a_supported_system

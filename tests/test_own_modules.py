@@ -11,6 +11,7 @@ from papercore.attention import LandscapeConfig, Landscapes
 from papercore.attention.fast.building import either_model
 from papercore.attention.gpu.mapped import Mapped
 from papercore.optimizers import GPT, NoiseConfig
+from papercore.pipeline.planning import plan_notebooks
 from papercore.registry import make_config
 from papercore.store.store import Store
 
@@ -34,6 +35,7 @@ def test_a_modules_weights_are_seeded_trained_resumed_and_loaded(store, tmp_path
     assert not any(map(torch.equal, first.parameters(), last.parameters()))
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")  # on a CPU
 @pytest.mark.parametrize("name", MODULES)
 def test_a_stack_of_modules_gives_each_ones_logits(name):
     configs = [tiny(attention=name, seed=seed, dropout=0) for seed in (0, 1)]
@@ -142,3 +144,20 @@ def test_the_blank_study_carries_on_from_a_shorter_run(store, tmp_path):
     assert "starting at step 27" in folder.log.read_text()
     assert numbers(folder) == numbers(trained(Store(tmp_path / "whole"), longer))
     assert "gradient_norm" in numbers(folder)[-1]
+
+
+def test_a_variants_model_has_the_sizes_and_the_grid_of_the_usual_one(tmp_path):
+    source = "import papercore\nmine = lambda n, **sizes: papercore.optimizers.GPT(n, **sizes)"
+    (tmp_path / "mine.py").write_text(source)
+    sets = [
+        "problems=pydoc",
+        f"variants=[{{model: {tmp_path}/mine.py:mine}}]",
+        "tune={dropout: [0, 0.1]}",
+    ]
+    (plan,) = plan_notebooks(["08"], "quick", figures=["own"], sets=sets)
+    assert set(plan.needs) == {"own-models", "own-mine", "tuning"}
+    grids = {}
+    for run in plan.needs["tuning"]:
+        grids.setdefault(run.model, []).append(run.model_dump(exclude={"model"}))
+    usual, own = grids.values()
+    assert usual == own and len(own) == 7 * 2

@@ -192,6 +192,8 @@ def test_bad_own_text_leaves_nothing(tmp_path, files, message):
     [
         ('"Ja, gut"\t"Yes, fine"\r\n', ("Ja, gut", "Yes, fine")),  # as Excel quotes
         ('"Ja, gut"\t"Yes, fine"\nSo, so\tWell\n', ('"Ja, gut"', '"Yes, fine"')),  # as people do
+        ("Ja\rwohl\tYes\n", ("Ja wohl", "Yes")),
+        ("\nde-DE\ten-US\n", ("Haus 0", "House 0")),
         ("Ja\tSi\n", ("Ja", "Si")),
         ("Deutsch\tGerman\n", ("Deutsch", "German")),
         ("German\tEnglish\n", ("Haus 0", "House 0")),

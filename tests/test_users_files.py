@@ -55,7 +55,10 @@ def test_a_stray_quotation_mark_swallows_no_row(tmp_path, closing):
 @pytest.mark.parametrize("separator", ",\t")
 def test_proper_quoting_is_still_read(tmp_path, separator):
     rows = [(f'"a{separator}b" ', "x"), ('"two,\nlines"', "y"), ('"a 12"" record"', '"z"')]
+    rows += [('"say "" , 0"', "x")]
     expected = [(f"a{separator}b", "x"), ("two,\nlines", "y"), ('a 12" record', "z")]
+    expected += [('say " , 0', "x")]
+    assert rows_of(table(tmp_path / "b.csv", [('"a b"', "x")], separator)) == [("a b", "x")]
     assert rows_of(table(tmp_path / "a.csv", rows, separator)) == expected
 
 
@@ -182,6 +185,8 @@ def test_lists_and_accents_give_their_tokens(tmp_path, sequences, symbols):
 def test_what_a_spreadsheet_has_rounded_and_labels_that_may_differ_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"line 2: `sequence` is 1\.10101E\+15"):
         own_data.read(str(table(tmp_path / "a.csv", [("1.10101E+15", "0")])))
+    with pytest.raises(UserError, match="line 2: `sequence` is a list"):
+        own_data.read(str(table(tmp_path / "a.csv", [('"tensor([0, 1])"', "0")])))
     with pytest.raises(UserError, match="line 23: `label` is 'Aa', and earlier 'AA'"):
         own_data.read(labelled(tmp_path, "AA", "Aa"))
     found = own_data.read(labelled(tmp_path, "Yes", "yes", "NO", "No", name="b.csv"))

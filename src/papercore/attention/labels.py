@@ -61,8 +61,8 @@ def class_names(path: Path, rows: Sequence[tuple[int, str, str]]) -> list[str]:
 def _require_one_meaning(path: Path, rows: Sequence[tuple[int, str, str]]) -> None:
     """`Yes` and `yes` are one word, but `AA` and `Aa` may be two genotypes."""
     first: dict[str, str] = {}
-    for line, _, label in rows:
-        label = normalize("NFC", label)
+    lines = {normalize("NFC", label): line for line, _, label in reversed(rows)}
+    for label, line in sorted(lines.items(), key=lambda pair: pair[1]):
         other = first.setdefault(folded := label.casefold(), label)
         forms = (folded, label.lower(), label.upper(), label.title(), label.capitalize())
         is_a_word = len(set(filter(str.isalpha, folded))) > 2 or folded in (
@@ -76,6 +76,8 @@ def _require_one_meaning(path: Path, rows: Sequence[tuple[int, str, str]]) -> No
                 f"{path}, line {line}: `label` is {label!r:.40}, and earlier {other!r:.40}; spell "
                 "them alike if they are one class, and otherwise let them differ in more than case"
             )
+        if label != other:
+            say(f"{path.name}: the label {label!r} counts as {other!r}.")
 
 
 def _meaning(label: str) -> Decimal | str:

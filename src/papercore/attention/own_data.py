@@ -25,6 +25,7 @@ from papercore.errors import UserError, say
 MAX_TOKENS, MAX_LENGTH, MAX_SYMBOLS, MAX_CLASSES = 50_000_000, 10_000, 100_000, 1000
 MIN_ROWS, HELD_OUT = 10, 5  # one row in five
 _ITEM = r"""'[^']*+'|"[^"]*+"|-?\d[\d.]*+"""
+_LIKE_A_LIST = r"(?s)(?=.*(\S, | \.\.\. ))(\w+\()?[\[(].*[\])]"
 _SUFFIX = r"\.(csv|tsv)(\.gz)?$"
 
 
@@ -111,7 +112,7 @@ def _read(path: Path, _version: Any) -> Sequences:
             )
         if (total := total + len(text)) > MAX_TOKENS:
             raise UserError(f"{path} holds over {MAX_TOKENS:,} characters; use a part of it")
-        if re.fullmatch(r"\d([.,]\d+)?E\+\d\d+", text):
+        if re.fullmatch(r"\d([.,]\d+)?[Ee]\+\d\d+", text):
             raise UserError(
                 f"{path}, line {line}: `sequence` is {text}, a number that a spreadsheet has "
                 "rounded; get the original file, and import that column as text"
@@ -120,6 +121,12 @@ def _read(path: Path, _version: Any) -> Sequences:
         cells.append((line, text, label))
         spaced += [line] if len(text.split()) > 1 else []
     labels, lists = class_names(path, cells), _as_lists(texts)
+    unread = [] if lists else [n for n, text, _ in cells if re.fullmatch(_LIKE_A_LIST, text)]
+    if 2 * len(unread) > len(texts):
+        raise UserError(
+            f"{path}, line {unread[0]}: `sequence` is a list, but not every row is a whole one of "
+            "plain numbers or strings; write the tokens with spaces between them"
+        )
     in_words = bool(lists) or 2 * len(spaced) > len(texts)
     if spaced and not in_words:
         raise UserError(

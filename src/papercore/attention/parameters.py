@@ -105,7 +105,8 @@ class Parameters(StudyParameters, Recipe):
 
         def grid(variant: Layer, run: AttentionConfig, is_due: bool) -> Layer:
             rates = [float(f"{run.lr * factor:.3g}") for factor in (1 / 3, 1, 3)]
-            found = self.grid_of(variant, {"lr": rates} if is_due or variant.get("tune") else None)
+            is_due = is_due or True in (variant.get("tune"), self.tune)
+            found = self.grid_of(variant, {"lr": rates} if is_due else None)
             return {key: values for key, values in found.items() if key not in fixed}
 
         has_an_idea = self.tunes_ideas and any(

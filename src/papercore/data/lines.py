@@ -27,13 +27,18 @@ def not_utf8(source: object) -> UserError:
     return UserError(f"{source} is not UTF-8 text, and may be UTF-16; save it as UTF-8")
 
 
+def line_end(content: bytes) -> bytes:
+    """A file has one kind. A stray carriage return is part of its line, as are U+2028 and its
+    kin: taken for an end, it would shift every later line."""
+    return b"\r" if b"\r" in content.strip() and b"\n" not in content.strip() else b"\n"
+
+
 def split_lines(content: bytes, source: object) -> list[str]:
-    """A file has one kind of line end. A stray carriage return is part of its line, as are
-    U+2028 and its kin: taken for an end, it would shift every later line."""
     if b"\0" in content:
         raise not_utf8(source)
-    end = b"\n" if b"\n" in content.rstrip() else b"\r"
-    lines = content.removesuffix(b"\n").removesuffix(b"\r").split(end) if content else []
+    lines = (
+        content.removesuffix(b"\n").removesuffix(b"\r").split(line_end(content)) if content else []
+    )
     try:
         return [line.rstrip(b"\r").decode("utf-8-sig") for line in lines]
     except UnicodeDecodeError:

@@ -5,16 +5,16 @@ import gzip
 import itertools
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
 
-from papercore.data.lines import MAX_BYTES, not_utf8, read_bytes
+from papercore.data.lines import MAX_BYTES, line_end, not_utf8, read_bytes
 from papercore.errors import UserError
 
 SEPARATORS = "\t,;|"
 HEADER_WITHIN_LINES = 20
-_QUOTED = re.compile(r'(?<![^\t\n]) *"((?:[^"]|"")*+)" *(?![^\t\n])')
+_CELL = '"((?:[^"]|"")*+)"'
+_QUOTED = re.compile(rf"(?<![^\t\n]) *{_CELL} *(?![^\t\n])")
 
 
 def find_file(folder: Path, name: str) -> Path:
@@ -37,11 +37,19 @@ def read_rows(
     """
     opener = gzip.open if path.suffix == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            start, separator, header = _find_header(path, file, columns, needs_a_header)
+        with opener(path, "rb") as file:
+            end = line_end(file.read(1_000_000)).decode()
+        with opener(path, "rt", encoding="utf-8-sig", newline=end) as file:
+
+            def lines() -> Iterator[str]:
+                file.seek(0)
+                return (line.rstrip("\r\n").replace("\r", " ") + "\n" for line in file)
+
+            start, separator, header = _find_header(path, lines(), columns, needs_a_header)
+            is_quoted = separator != "\t" or _is_quoted(lines, start, is_prose=not needs_a_header)
             wanted = [*columns, *optional] if set(optional) <= set(header) else columns
             places = [header.index(column.lower()) for column in wanted]
-            for line, row in _records(path, file, start, separator, len(header)):
+            for line, row in _records(path, lines(), start, separator, len(header), is_quoted):
                 cells = [cell.strip() for cell in row]
                 if not any(cells) or [cell.lower() for cell in cells] == header:  # joined files
                     continue
@@ -58,14 +66,15 @@ def read_rows(
 
 
 def _records(
-    path: Path, file: TextIO, start: int, separator: str, width: int
+    path: Path, text: Iterator[str], start: int, separator: str, width: int, is_quoted: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """A quotation mark that opens no proper cell must not swallow the rows after it."""
-    is_quoted = separator != "\t" or _is_quoted(file, start)
-    file.seek(0)
-    padding = re.compile(f'" +(?=[{separator}\\n]|$)' if is_quoted else "(?!)")
+    padded = re.compile(f"((?:^|[{separator}]) *{_CELL}) *" if is_quoted else "(?!)()")
     reader = csv.reader(
-        (padding.sub('"', line) for line in itertools.islice(file, start, None)),
+        (
+            padded.sub(r"\1", line) if '"' in line else line
+            for line in itertools.islice(text, start, None)
+        ),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -88,20 +97,19 @@ def _records(
         ) from None
 
 
-def _is_quoted(file: TextIO, start: int) -> bool:
-    """Between tabs, quotation marks are text, as in any sentence, unless a program has put them
-    all there: around the header, around every cell, or around those that need them."""
-    file.seek(0)
-    if not any('"' in line for line in file):
+def _is_quoted(lines: Callable[[], Iterator[str]], start: int, is_prose: bool) -> bool:
+    """Between tabs, quotation marks are text unless they all enclose whole cells. In prose they
+    must also lie around the header, around every cell, or around those that need them."""
+    if not any('"' in line for line in lines()):
         return False
-    file.seek(0)
-    header = "".join(itertools.islice(file, max(0, start - 1), start))
-    parts = _QUOTED.split(file.read())
+    text = list(lines())
+    header, parts = "".join(text[:start][-1:]), _QUOTED.split("".join(text[start:]))
     cells, rest = parts[1::2], "".join(parts[::2])
     if '"' in rest or any("\t" in cell and "\n" in cell for cell in cells):
         return False
     needing = '"\t\n' + "," * ("," not in rest)  # Excel quotes every cell that has a comma
-    return '"' in header or not rest.strip() or any(sign in c for c in cells for sign in needing)
+    is_needed = any(sign in cell for cell in cells for sign in needing)
+    return not is_prose or '"' in header or not rest.strip() or is_needed
 
 
 def is_spreadsheet_error(cell: str) -> bool:
@@ -134,9 +142,9 @@ def read_numbers(
 
 
 def _find_header(
-    path: Path, file: TextIO, columns: Sequence[str], is_needed: bool
+    path: Path, lines: Iterator[str], columns: Sequence[str], is_needed: bool
 ) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(itertools.islice(file, HEADER_WITHIN_LINES), 1):
+    for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN_LINES), 1):
         if "\0" in line:
             raise not_utf8(path)
         for separator in SEPARATORS:

@@ -81,9 +81,8 @@ def _own_pairs(name: str, sources: Sequence[Path]) -> Pairs:
     else:
         is_csv = ".csv" in (suffix.lower() for suffix in sources[0].suffixes)
         rows = list(read_rows(sources[0], ["source", "target"], needs_a_header=is_csv))
-        rows = (
-            rows[1:] if rows and rows[0][0] == 1 and _is_a_header(sources[0], *rows[0][1]) else rows
-        )
+        is_first = rows and not is_csv and not any(read_lines(sources[0])[: rows[0][0] - 1])
+        rows = rows[1:] if is_first and _is_a_header(sources[0], *rows[0][1]) else rows
         pairs = [
             (" ".join(source.split()), " ".join(target.split())) for _, (source, target) in rows
         ]
@@ -102,15 +101,14 @@ def _is_a_header(path: Path, first: str, second: str) -> bool:
 
     spoken = (Locale(code).languages for code in ("en", "de", "fr", "es", "it", "pt", "ru", "zh"))
     codes = {name.lower(): code for names in spoken for code, name in names.items()}
-    if re.fullmatch("[a-z]{4}|[A-Z]{4}", first + second) and len(first) == 2:
-        if "en" not in (first.lower(), second.lower()) and {first.lower(), second.lower()} <= {
-            *codes.values()
-        }:
-            raise UserError(
-                f"{path}, line 1: {first!r} and {second!r} may be words, or codes of languages; "
-                "put a header with `source` and `target` above them, or in their place"
-            )
-        return "en" in (first.lower(), second.lower())
+    short = {re.sub(r"[-_]\w\w$", "", name).lower() for name in (first, second)}
+    if len(short) == 2 and short & {"en", "eng", "src"} and max(map(len, short)) <= 3:
+        return True
+    if short <= {*codes.values()} and not first.istitle():
+        raise UserError(
+            f"{path}: {first!r} and {second!r} may be words, or codes of languages; put a header "
+            "with `source` and `target` above them, or in their place"
+        )
     named = {codes.get(name.lower()) for name in (first, second)}
     return None not in named and len(named) == 2
 

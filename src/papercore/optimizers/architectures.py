@@ -55,6 +55,6 @@ def architecture(model: object, kind: Kind) -> Architecture:
 
 
 def sizes_taken_by(code: OwnCode) -> list[str]:
-    return [
-        key for key in (*SIZE_KEYS, "seq_len") if key in inspect.signature(code.load()).parameters
-    ]
+    named = inspect.signature(code.load()).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in named.values())
+    return [key for key in SIZE_KEYS if takes_any or key in named] + list({"seq_len"} & {*named})

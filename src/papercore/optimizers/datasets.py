@@ -204,4 +204,5 @@ def _has_marks(file: Path, _version: object) -> bool:
     import regex
 
     text = normalize("NFC", read_bytes(file).decode(errors="ignore"))
-    return bool(regex.search(rf"{UNSPACED}|[\p{{M}}\p{{EMod}}\p{{RI}}\u200c\u200d]", text))
+    joining = r"[\p{M}\p{GCB=Extend}\p{GCB=Prepend}\p{GCB=ZWJ}\p{RI}\x1c-\x1f]"
+    return bool(regex.search(rf"{UNSPACED}|{joining}", text))

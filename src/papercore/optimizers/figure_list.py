@@ -50,10 +50,9 @@ def gap_extras(settings: Parameters) -> list[Offer]:
         return [run for run in every if run.seed == settings.tuning_seed] or every
 
     ideas = list(settings.ideas().values())
-    own = partial(
-        settings.runs, ["small", "full"], [*BOTH, settings.baseline, *ideas] if ideas else []
-    )
-    curves = partial(settings.runs, ["small"], [settings.baseline, *ideas] if ideas else [])
+    problems = settings.problems if ideas else []
+    own = partial(settings.runs, ["small", "full"], [*BOTH, settings.baseline, *ideas], problems)
+    curves = partial(settings.runs, ["small"], [settings.baseline, *ideas], problems)
 
     def models() -> Any:
         return [

@@ -102,6 +102,10 @@ class _Parameters(StudyParameters, Recipe):
         """`layers` are the problem's exceptions to the recipe. `fixed` has the last word."""
         exceptions = [{k: v for k, v in layer.items() if k in RECIPE_KEYS} for layer in layers]
         settings = self.layered(exceptions, [fixed])
+        if "model" in fixed:  # a variant's has the sizes of the model that it is set against
+            usual = self._config(problem, *layers, **{k: fixed[k] for k in {*fixed} - {"model"}})
+            sizes = usual.model_dump(include={*SIZE_KEYS, "seq_len"}, exclude_none=True)
+            settings |= sizes
         name = settings["model"] or DATASETS[problem].model
         model = architecture(name, DATASETS[problem].kind)
         meant = [] if "model" in {*self.changed, *fixed} else exceptions  # for this very model
@@ -241,6 +245,7 @@ class Parameters(_Parameters):
         for stage, variant in itertools.product(stages, map(self.models().__getitem__, names)):
             method = variant.get("optimizer", self.baseline)
             rates = self._rates_by_method(problem, stage).get(method, USUAL_RATES)
+            rates = rates if rates[2:] else [rates[0] / 3, *rates, rates[-1] * 3]
             for each in (
                 {k: v for k, v in variant.items() if k not in ("model", "chosen")},
                 variant,
@@ -332,18 +337,13 @@ class Parameters(_Parameters):
             "optimizer": method.removesuffix("+m"),
             "momentum": MOMENTUM * method.endswith("+m"),
         }
-        grid = {"lr": fixed.pop("rates", None) or rates} | (
-            self.grid_of(variant) if variant else {}
-        )
+        grid = {"lr": fixed.pop("rates", None) or rates} | self.grid_of(variant)
         run = self._config(problem, *self._layers(problem, stage), **fixed)
-        is_off = variant and False in (self.tune, variant.get("tune"))
+        is_off = False in (self.tune, variant.get("tune"))
         if is_off or ("lr" in variant and "lr" not in self.grid_of(variant)):
             grid["lr"] = [variant.get("lr") or grid["lr"][len(grid["lr"]) // 2]]
-        usual = (
-            None
-            if self.recipe_changed or "model" in variant
-            else stage.get("chosen", {}).get(method)
-        )
+        is_stale = self.recipe_changed or "model" in variant or self.tune is not None
+        usual = None if is_stale else stage.get("chosen", {}).get(method)
         chosen, name = (
             self.chosen_for(variant),
             short_name(variant["model"]) if "model" in variant else "",

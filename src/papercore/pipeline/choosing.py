@@ -81,7 +81,8 @@ class Choosing:
 
     def choose(self, offers: Iterable[Offer]) -> Needs:
         """A start for `needs`: the runs of each of these that `select` keeps."""
-        return {each.id: each.runs() for each in offers if self.select([each.id], each.usual)}
+        kept = ((each, each.runs()) for each in offers if self.select([each.id], each.usual))
+        return {each.id: runs for each, runs in kept if runs or each.kind == "claim"}
 
     def borrow(self, notebook: str) -> Borrowed:
         """Another notebook's functions, as attributes. They see this notebook's settings."""

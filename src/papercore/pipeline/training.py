@@ -153,6 +153,8 @@ class Training(Choosing):
         import pandas as pd
 
         rows, runs = [], frame.drop_duplicates("run").set_index("run")
+        if "batch" in runs:
+            runs["title"] = runs.title.str.partition(",")[0] + ", batch " + runs.batch
         for tuning, choice in self._tuned.choices.values():
             for setting, score in choice.tried if choice.best else ():
                 names = [self.store.folder(run).path.name for run in tuning.runs_at([setting])]
