@@ -150,8 +150,8 @@ def translators() -> None:
 
 def optimizer_row(work: str, config: OptimizerConfig, data: object, words: int = 0) -> None:
     def built() -> problem.Problem:
-        splits = mock.patch.object(problem, "load_splits", lambda _: {"train": data})
-        with splits, mock.patch.object(problem, "vocabulary", lambda _: range(words)):
+        splits = mock.patch.object(problem, "load_splits", lambda *_: {"train": data})
+        with splits, mock.patch.object(problem, "vocabulary", lambda *_: range(words)):
             return problem.Problem(config, torch.device(DEVICE))
 
     def ours() -> Step:

@@ -276,7 +276,7 @@ def test_descent_turns_unstable_at_the_notebooks_threshold(momentum):
 
 @pytest.mark.slow
 def test_the_bigram_models_optimum_is_its_closed_form(store):
-    names = run_here(Notebook.find("12"), profile="smoke", figures=["rare-words-lag"], train=False)
+    names = run_here(Notebook.find("12"), profile="smoke", figures=["bigram-curves"], train=False)
     config = plan_notebooks(["12"], "smoke")[0].needs["bigram-curves"][0]
     config = config.model_copy(update={"method": "Adam", "lr": 0.1, "steps": 1500, "words": 20})
     folder, p = trained(store, config), names["shares"](config)

@@ -105,7 +105,7 @@ def test_a_bound_leaves_its_end_open_and_an_unknown_seed_is_left_out():
 @pytest.mark.parametrize(
     ("full", "top", "finding"),
     [
-        ([61] * 3, [60, 59, 58], "holds in direction"),
+        ([61] * 3, [50, 49, 48], "holds in direction"),
         ([61, 50, 51], [60, 52, 50], "unclear"),  # the open end could be anywhere
         ([60, 50, 51], [60, 52, 50], "does not hold"),
         ([50, 50, 51], [61, 10, 10], "unclear"),

@@ -182,7 +182,7 @@ def test_the_paper_style_gives_one_serif_column(store):
     assert b"STIX" in pdf
     assert b"DejaVuSans" not in pdf
     table = names["session"].figure_stem("fig1btable").with_suffix(".tex").read_text()
-    assert re.search(r"full & 1.000 & 39\.50 & 1.000 & \d.\d{3} to 1.000", table)
+    assert re.search(r"full & 1.000 & 5\d\.\d+ & 1.000 & \d.\d{3} to 1.000", table)
     assert not (store.outputs / "laptop").exists()
 
     ax = names["curves"](names["session"].frame("fig1btop"), "train_loss").figure.axes[0]

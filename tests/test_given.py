@@ -1,5 +1,7 @@
 """Which of a kernel's cells set a notebook's parameters."""
 
+import os
+
 import pytest
 
 from papercore import UserError
@@ -58,5 +60,6 @@ def test_findings_stay_until_they_are_made_again():
     for id in ("topk-learns-faster", "gone"):
         results.record([{"id": id}])
         results.note(CURVES.name, claims={id: {}})
+    os.utime(results.folder / f"about/{CURVES.name}.json", (0, 0))  # the notebook was saved since
     run("session.train(needs)", names=names)
     assert list(results.notebooks()[CURVES.name]["claims"]) == ["topk-learns-faster"]

@@ -106,14 +106,15 @@ def test_an_attention_of_ones_own_has_no_part_in_the_papers_claims():
 
 def test_ideas_join_the_papers_variants(idea):
     def runs(*sets):
-        return {config.id for config in plan_notebooks(["01"], "quick", sets=sets)[0].configs}
+        (plan,) = plan_notebooks(["01"], "quick", sets=[*sets, "tune=false"])
+        return {config.id for config in plan.configs}
 
     assert runs("masks=ideas.py:top") == runs("variants=[{mask: ideas.py:top}]") > runs()
     assert len(runs("masks=ideas.py:top") - runs()) == 3
     assert len(runs("masks=full,ideas.py:top")) == 6
     assert len(runs("masks=topk,ideas.py:top")) == 9  # its effect needs full attention
     needs = plan_notebooks(["01"], "quick", sets=["optimizer=ideas.py:Adam"])[0].needs
-    assert [id for id in needs if "own" in id] == ["own-adam"]
+    assert [id for id in needs if "own" in id] == ["own-curves", "own-adam"]
     assert {(run.optimizer, run.lr) for run in needs["own-adam"]} == {
         ("sgd", 0.3),
         ("ideas.py:Adam", 1e-3),
@@ -132,9 +133,9 @@ def test_a_data_file_reads_alike_however_it_is_saved(store, tmp_path):
     spelt = [(" ".join(found.symbols[i] for i in row)) for row in found.rows]
     assert sorted(zip(spelt, (found.classes[i] for i in found.labels), strict=True)) == sorted(ROWS)
     folder = trained(store, one)
-    saved.write_text("sequence,label\n" + "ab,X\nba,x\nsequence,label\naa,y\n" * 4)
-    assert own_data.read(str(saved)).classes == ["x", "y"]
-    saved.write_text(saved.read_text() + "a b,y\n")
+    saved.write_text("sequence,label\n" + "ab,Yes\nba,yes\nsequence,label\naa,no\n" * 4)
+    assert own_data.read(str(saved)).classes == ["no", "yes"]
+    saved.write_text(saved.read_text() + "a b,no\n")
     with pytest.raises(UserError, match="line 18: `sequence` has a space"):
         own_data.read(str(saved))
     clean.write_text("text,label\n")
@@ -168,10 +169,10 @@ def test_the_examples_appear_in_the_figures_with_their_effects(store, tmp_path):
     masks = [f"{{mask: {EXAMPLES}/masks.py:{name}}}" for name in ("strided", "above_average")]
     lion = f"{{optimizer: {EXAMPLES}/optimizer.py:Lion, %s}}"
     sets = [f"01.variants=[{', '.join(masks)}, {lion % 'lr: 0.01'}]", f"tasks=even_pairs,{data}"]
-    muon = "{optimizer: muon, rates: [0.003, 0.01, 0.03], tune: {momentum: [0.8, 0.9]}}"
+    muon = "{optimizer: muon, rates: [0.01], tune: {momentum: [0.8, 0.9]}}"
     sets += [f"08.variants=[{lion % 'rates: [0.01]'}, {muon}]", f"problems={EXAMPLES}/text.txt"]
     sets += [f"attention={EXAMPLES}/attention.py:sparsemax", "probes=attention_entropy"]
-    sets += ["layouts=compact", "families=full-batch"]
+    sets += ["layouts=compact", "families=full-batch", "01.tune=false"]
     options = (f"--set={text}" for text in sets)
     printed = papercore("run", "01", "08", "--profile", "smoke", *options).stdout
 

@@ -130,7 +130,7 @@ def test_a_skipped_cell_is_named_and_an_interrupt_is_calm(open_, store):
 
 def test_an_idea_in_a_cell_is_trained_cached_and_compared(open_, store, project):
     notebook = open_("01").edit(
-        'profile = "smoke"', 'figures = ["fig1btop"]', 'tasks = ["even_pairs"]'
+        'profile = "smoke"', 'figures = ["fig1btop"]', 'tasks = ["even_pairs"]', "tune = False"
     )
     source = (project / "examples/idea_cell.py").read_text()
     idea = nbformat.v4.new_code_cell(source, metadata={"tags": ["idea"]})
@@ -144,7 +144,9 @@ def test_an_idea_in_a_cell_is_trained_cached_and_compared(open_, store, project)
 
     notebook.file.cells = notebook.cells
     nbformat.write(notebook.file, notebook.path)
-    plan = plan_notebooks(["01"], "smoke", figures=["fig1btop"], sets=["tasks=even_pairs"])[0]
+    plan = plan_notebooks(
+        ["01"], "smoke", figures=["fig1btop"], sets=["tasks=even_pairs", "tune=false"]
+    )[0]
     assert (plan.session.folder, store.missing(plan.configs)) == (results, [])
 
     idea.source = source.replace("** 2", "** 3")

@@ -223,7 +223,7 @@ def test_a_failed_run_or_notebook_does_not_stop_the_others(store, tmp_path):
         source.cells[2] = nbformat.v4.new_code_cell(code)
         nbformat.write(source, tmp_path / f"{name}.ipynb")
         notebook, needs = Notebook(tmp_path / f"{name}.ipynb"), {"x": [Toy(fault="raise")]}
-        plans.append(dataclasses.replace(good, notebook=notebook, needs=needs))
+        plans.append(dataclasses.replace(good, notebook=notebook, listed=needs))
     run, raises, exits = run_notebooks([*plans, good]).failures
     assert "no luck" in run
     assert "ZeroDivisionError" in raises

@@ -35,7 +35,7 @@ def test_too_few_samples_have_no_tail_index():
 
 def test_the_paper_profile_has_the_2021_grids_and_the_2023_additions():
     (paper,) = plan_notebooks(["08"], "paper")
-    ptb = [run for run in paper.needs["small-batch-w21"] if run.dataset == "ptb" and not run.seed]
+    ptb = [run for run in paper.needs["small-batch-w21"] if run.dataset == "ptb" and run.seed == 11]
     assert len(ptb) == 14 + 10 + 12 + 12
     assert {(r.model, r.batch_size, r.epochs) for r in ptb} == {("transformer_xl", 64, 100)}
     control = paper.needs["no-dropout-i23"]

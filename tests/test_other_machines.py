@@ -406,8 +406,9 @@ def test_only_what_git_would_track_goes_to_another_machine(tmp_path, has_history
     assert set(files_to_copy(tmp_path)) == expected
 
 
-def test_curvature_works_after_a_user_has_set_a_precision(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+def test_curvature_works_after_a_user_has_set_a_precision(request):
+    request.addfinalizer(lambda: setattr(torch.backends.cudnn, "allow_tf32", True))
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
     model = torch.nn.Linear(2, 1, bias=False)
     found = landscape.curvature(model, lambda m: m.weight.square().sum(), k=1)
     assert found.values[0] == pytest.approx(2)

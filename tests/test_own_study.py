@@ -140,11 +140,13 @@ class Fit(papercore.RunConfig):
     lr: float = 1
     seed: int = 0
 def train(config, run):
-    run.log(step=1, valid_loss=loss(config.width) + config.seed / 1000)"""
+    run.log(step=1, valid_loss=loss(config.width) + config.seed / 1000, gradient_norm=1)"""
     notebook.cells[2].source = notebook.cells[2].source.replace('"study.py:GPTConfig"', "Fit")
     notebook.cells.insert(2, nbformat.v4.new_code_cell(source, metadata={"tags": ["idea"]}))
     nbformat.write(notebook, "notebooks/01_width.ipynb")
-    assert re.search(r"holds +own-width-64-vs-width-16 +3\.8", papercore("run", "--jobs=1").stdout)
+    assert re.search(
+        r"holds +own-width-64-vs-width-16 +3\.8", papercore("run", "--set=tune=false").stdout
+    )
 
 
 def test_an_edited_helper_trains_again_and_travels_with_the_run(store, tmp_path, monkeypatch):
@@ -233,7 +235,8 @@ def test_a_blank_project_gets_from_a_kill_to_a_sweep_and_a_report(store, tmp_pat
     monkeypatch.delenv("PYTHONPATH")
     short = ["--set=steps=50", "--set=depth=1"]
     planned = papercore("plan", *short)
-    assert "6 training runs" in planned.stdout
+    assert "12 training runs" in planned.stdout and "could not be timed" not in planned.stdout
+    short.append("--set=tune=false")
     assert "failed" not in planned.stderr
     with subprocess.Popen([*COMMAND, "run", *short], stderr=subprocess.DEVNULL) as command:
         wait_until(store.folders)

@@ -29,6 +29,7 @@ def test_written_configs_are_the_planned_runs(store, tmp_path):
     trained(store, configs[0])
     result = papercore("plan", "--profile", "smoke", "--json", "--write-configs", tmp_path / "c")
     assert json.loads(result.stdout)["notebooks"]["01_learning_curves"]["done"] == 1
+    configs = [config for config in configs if not config.is_pending]
     assert {file.stem for file in (tmp_path / "c").iterdir()} == {c.id for c in configs}
     assert {config.id for config in read_configs([tmp_path / "c"])} == {c.id for c in configs}
 

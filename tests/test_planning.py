@@ -30,7 +30,9 @@ def test_source_notebooks_are_clean(notebook):
     (cell,) = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
     statements = ast.parse("".join(cell["source"])).body
     assert len(statements) <= 13
-    assert all(ast.literal_eval(line.value) in (..., [], "quick", "laptop") for line in statements)
+    assert all(
+        ast.literal_eval(line.value) in (..., [], True, "quick", "laptop") for line in statements
+    )
     helped = papermill.inspect_notebook(str(notebook.path))
     assert list(helped) == [line.target.id for line in statements]
     assert all(about["help"] and about["inferred_type_name"] != "None" for about in helped.values())

@@ -126,7 +126,7 @@ def results(folder, effects, name="x", **notes):
         ([2.1, 3, 4.4], "findings agree; their 95% intervals overlap"),
         ([0.1, 0.11, 0.12], "findings differ; their 95% intervals do not overlap"),
         ([float("inf")] * 3, "do not overlap"),
-        ([(2, float("inf"))] * 3, "2.0 [2.0, 2.0] (3 seeds, provisional, capped)"),
+        ([(2, float("inf"))] * 3, "≥ 2.0 [2.0, ∞] (3 seeds, provisional, capped)"),
         ([9], "too few seeds"),
     ],
 )

@@ -19,5 +19,4 @@ by_task:
   - {task: stack_manipulation, n_seeds: {full: 3, top-5: 3}}
   # Only if asked for. The paper's ListOps takes 25 core-hours a run, and this one is memorised.
   - {task: listops, n_seeds: 3, d_model: 32, d_mlp: 32, n_train: 300, n_valid: 300, n_layers: 3, seq_len: 30, epochs: 150}
-layouts: [compact, extended]
 band: false  # a line for each seed, since some never learn

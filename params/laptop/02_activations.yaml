@@ -5,7 +5,6 @@ base: paper
 profile: laptop
 device: auto
 tasks: [even_pairs]
-layouts: [compact, extended]
 by_task:
   - {task: even_pairs, d_model: 32, d_mlp: 32, n_layers: 3, dropout: 0.0, lr: 0.3, epochs: 45, n_train: 1000, n_valid: 500, seq_len: 15}
   - task: even_pairs

@@ -358,7 +358,7 @@ class Parameters(_Parameters):
         """A profile's target suits only its own data and model."""
         is_stale = {"model", "tokenizer", "vocab_size"} & {*self.changed}
         entries = self._entries(problem) if "by_problem" in self.changed or not is_stale else []
-        targets = [each.get("target") for each in entries if each["problem"] == problem]
+        targets = [each.get("target") for each in entries if each.get("problem") == problem]
         return next(filter(None, reversed(targets)), None)
 
     def _layers(self, problem: str, stage: dict[str, Any]) -> list[dict[str, Any]]:

@@ -79,7 +79,8 @@ def _estimate(
                 lanes, budget = _lanes(config, round(stacks), layout), TRIAL_S
                 if layout.device(config) == "cuda":
                     budget *= config.gpu_speed_up() / (layout.size(config) * lanes)
-                trial, times = config.shortened(budget, store.cache)
+                like = config.parse(config.model_dump()) if config.is_pending else config
+                trial, times = like.shortened(budget, store.cache)
                 trial.prepare(store.cache)
                 trials[config] = Timing(trial=trial, stack=layout.size(config), lanes=lanes), times
         except UserError as error:
