@@ -249,7 +249,7 @@ def test_a_blank_project_gets_from_a_kill_to_a_sweep_and_a_report(store, tmp_pat
     assert "<h1>My paper" in report
     assert not [word for word in ("papers", "Departures", "top-", "Adam") if word in report]
     (claim,) = json.loads((results / "claims.json").read_text())
-    macro = f"\\ownWidthSixFourVsWidthOneSixFinding}}{{{claim['finding']}}}"
+    macro = f"\\ownWidthSixFourVsWidthOneSixFinding}}{{{claim['finding']} (untuned)}}"
     assert macro in (results / "numbers.tex").read_text()
 
 

@@ -137,7 +137,7 @@ def filmstrip(
         draw_grid(axes := panels[row * len(steps) + column], grid, "heatmap", scale)
         axes.set(xticks=[], yticks=[], title="" if row else f"{unit} {grid.step:.12g}")
         axes.set_ylabel("" if column else grid.variant, parse_math=False)
-        axes.set_xlabel(f"{grid.centre:.2g} at the centre", size=7)
+        axes.set_xlabel(f"centre {grid.centre:.2g}", size=7)
         axes.xaxis.set_label_coords(0.5, -0.04)
         axes.yaxis.set_label_coords(-0.08, 0.5)
     layout.colour_bar(panels, scale, label)

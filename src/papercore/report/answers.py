@@ -30,26 +30,30 @@ def grouped(claims: Sequence[Claim]) -> tuple[list[dict[str, Any]], list[list[Cl
     for paper in parse_value((STATIC / "papers.yaml").read_bytes(), source="papers.yaml"):
         rows = {id: families.pop((id, False)) for id in paper["claims"] if (id, False) in families}
         if rows:
-            main = {paper["claims"][id]: cases[0] for id, cases in rows.items()}
+            main = {paper["claims"][id]: cases for id, cases in rows.items()}
             papers.append(paper | {"rows": list(rows.values()), "answer": answer(main)})
     return papers, list(families.values())
 
 
-def answer(claims: Mapping[str, Claim]) -> str:
-    """
-    >>> answer({"a": {"finding": "holds"}, "b": {"finding": "unclear"}, "c": {"finding": "holds"}})
-    'We confirm that a, and that c. It is unclear whether b.'
+def answer(claims: Mapping[str, Sequence[Claim]]) -> str:
+    """From each claim in words, and its cases.
+
+    >>> holds, fails = {"finding": "holds"}, {"finding": "does not hold"}
+    >>> answer({"a": [holds], "b": [fails], "c": [holds, fails]})
+    'We confirm that a, and that c (in the main case, but not in all). We do not find that b.'
     """
     sentences = []
     for finding, (opening, joint) in _OPENINGS.items():
-        parts = [
-            f"{joint} {words}"
-            + " (on few seeds)" * bool(claim.get("provisional") and claim["interval"])
-            for words, claim in claims.items()
-            if claim["finding"] == finding
-        ]
+        ours = {words: cases for words, cases in claims.items() if cases[0]["finding"] == finding}
+        parts = [f"{joint} {words}{_qualified(cases)}" for words, cases in ours.items()]
         if parts:
-            sentences.append(
-                f"{opening} {', '.join([*parts[:-1], 'and ' * bool(parts[1:]) + parts[-1]])}."
-            )
+            last = "and " * bool(parts[1:]) + parts[-1]
+            sentences.append(f"{opening} {', '.join([*parts[:-1], last])}.")
     return " ".join(sentences)
+
+
+def _qualified(cases: Sequence[Claim]) -> str:
+    found = {case["finding"] for case in cases}
+    if {findings.HOLDS, findings.DOES_NOT_HOLD} <= found:
+        return " (in the main case, but not in all)"
+    return " (on few seeds)" * bool(cases[0].get("provisional") and cases[0]["interval"])

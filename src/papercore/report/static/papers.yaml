@@ -6,7 +6,7 @@
     called top-k attention.
   claims:
     topk-learns-faster: top-k attention learns faster than full attention
-    fixed-masks-do-not: fixed patterns of the same size do not
+    fixed-masks-do-not: fixed patterns of the same size bring no gain
     topk-smoother: the loss is smoother under top-k
     bounds-hold: trained models meet the conditions of the paper's theory
   scale: >-
@@ -17,8 +17,8 @@
   about: ask why Adam trains transformers so much better than SGD does, and whether noise is why.
   claims:
     gap-survives-full-batch: Adam's lead on text stays when the noise is taken away
-    gap-at-small-batch: it leads with small batches
-    sign-tracks-adam: the much simpler sign descent has most of that lead
+    gap-at-small-batch: Adam leads on text with small batches
+    sign-tracks-adam: the much simpler sign descent has most of Adam's lead in full batch
     no-gap-on-images: SGD keeps up on images
     text-noise-heavier: gradient noise has heavier tails on text than on images
   scale: "All of PTB (930,000 tokens) and four other data sets: Transformer-XL, d 512, depth 6"
@@ -27,5 +27,5 @@
   about: find that a bigger translation model, or more data, can make things worse.
   claims:
     width-peak: the test loss peaks at a middling width
-    more-data-hurts: more data can raise it
+    more-data-hurts: more data can raise the test loss
   scale: "IWSLT'14 de-en: 4,000 and 18,000 training pairs, width 8 to 200, depth 6, 80,000 steps"
