@@ -138,14 +138,14 @@ def _legend_entries(axes: Sequence[Axes]) -> dict[str, Artist]:
     }
 
 
-def log_axis(axes: Axes, values: Iterable[float]) -> None:
-    """A logarithmic x axis with a tick at each of `values`, as far as they fit."""
+def log_axis(axes: Axes, values: Iterable[float], most: int = 11) -> None:
+    """A logarithmic x axis with a tick at each of `values`, as far as `most` fit evenly."""
     ordered = sorted(set(values))
-    ticks, apart = ordered[:1], (ordered[-1] / ordered[0]) ** 0.1
+    ticks, apart = ordered[:1], (ordered[-1] / ordered[0]) ** (0.99 / (most - 1))
     for value in ordered[1:]:
         ticks += [value] if value >= ticks[-1] * apart else []
     axes.set_xscale("log")
-    axes.set_xticks(ticks, [f"{t / 1000:g}k" if t >= 1000 else f"{t:g}" for t in ticks])
+    axes.set_xticks(ticks, [f"{t / 1000:g}k" if t >= 1000 else f"{t:.3g}" for t in ticks])
     axes.set_xticks([], minor=True)
 
 
@@ -175,13 +175,23 @@ def tidy(drawn: Any, *, log_y: bool = False, with_legend: bool = True) -> Figure
 def _format_ticks(axes: Axes) -> None:
     low, high = axes.get_ylim()
     if axes.get_yscale() == "log" and low < 1e-7 * high:  # or the rest is squeezed into a strip
-        axes.set_ylim(1e-7 * axes.dataLim.y1, 2 * axes.dataLim.y1)
+        _draw_on_a_floor(axes, 1e-7 * axes.dataLim.y1)
     if not isinstance(axes.yaxis.get_major_locator(), FixedLocator):
         value_ticks(axes.yaxis)
     if axes.get_xlabel() in ("epoch", "step") and axes.get_xscale() == "linear":
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     if axes.get_ylabel().endswith(("_acc", "_f1", "accuracy")):
         axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:.4g}%"))
+
+
+def _draw_on_a_floor(axes: Axes, floor: float) -> None:
+    """The lines are drawn by now, so the floor enters no mean."""
+    for line in axes.lines:
+        line.set_ydata(np.maximum(line.get_ydata(), floor))
+    axes.set_ylim(floor / 2, 2 * axes.dataLim.y1)
+    axes.axhline(floor, color="grey", lw=0.5, zorder=0)
+    place = axes.get_yaxis_transform()
+    axes.text(0.02, floor, "or lower", transform=place, color="grey", size="x-small", va="bottom")
 
 
 def _thin_markers(axes: Axes) -> None:

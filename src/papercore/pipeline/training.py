@@ -155,6 +155,7 @@ class Training(Choosing):
         rows, runs = [], frame.drop_duplicates("run").set_index("run")
         if "batch" in runs:
             runs["title"] = runs.title.str.partition(",")[0] + ", batch " + runs.batch
+            runs["title"] = runs.title.str.replace("batch full", "full batch")
         for tuning, choice in self._tuned.choices.values():
             for setting, score in choice.tried if choice.best else ():
                 names = [self.store.folder(run).path.name for run in tuning.runs_at([setting])]
