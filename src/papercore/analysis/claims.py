@@ -47,6 +47,7 @@ class Claim:
             order = list(results["seed"].unique())
             by_seed = {seed: by_seed[seed] for seed in map(int, order) if seed in by_seed} | by_seed
         effects = list(by_seed.values())
+        known = [effect for effect in effects if not math.isnan(effect.point)]
         rule = Rule(self.holds_if, self.margin, self.no_effect)
         found = rule.assess(effects, self._obstacle(results))
         if found["finding"] != NOT_TESTED:
@@ -58,14 +59,14 @@ class Claim:
                 {"seed": seed, **effect.to_json(), "counted": finite(effect.point)}
                 for seed, effect in by_seed.items()
             ],
-            "measured": median(effects).to_json() if effects else None,
+            "measured": median(known or effects).to_json() if effects else None,
             "published": self.published or ("" if self.ours else "nothing: it is your own idea"),
             "seeds": list(by_seed),
             "scale": f"{profile} · {self.scale(results)}"
             if self.scale and results is not None
             else profile,
             **found,
-            "capped": any(e.low != e.high and not math.isnan(e.point) for e in effects),
+            "capped": any(effect.low != effect.high for effect in known),
             "headline": "/" not in id,
             "ours": self.ours,
             "caveat": self.caveat(results) if effects else "",

@@ -173,9 +173,9 @@ def tidy(drawn: Any, *, log_y: bool = False, with_legend: bool = True) -> Figure
 
 
 def _format_ticks(axes: Axes) -> None:
-    low, high = axes.get_ylim()
-    if axes.get_yscale() == "log" and low < 1e-7 * high:  # or the rest is squeezed into a strip
-        _draw_on_a_floor(axes, 1e-7 * axes.dataLim.y1)
+    floor = 1e-7 * axes.dataLim.y1  # with less, the rest would be squeezed into a strip
+    if axes.get_yscale() == "log" and axes.dataLim.minposy < floor:
+        _draw_on_a_floor(axes, floor)
     if not isinstance(axes.yaxis.get_major_locator(), FixedLocator):
         value_ticks(axes.yaxis)
     if axes.get_xlabel() in ("epoch", "step") and axes.get_xscale() == "linear":

@@ -9,7 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Bounds:
-    """A quantity that lies in [low, high]. It is exact when the two are equal.
+    """A quantity that lies in [low, high]. It is exact when the two are equal. A low of 0 is no
+    bound at all, as for a ratio.
 
     >>> print(Bounds(6.1, math.inf), "and", Bounds.exact(3.75))
     ≥ 6.1 and 3.75
@@ -20,9 +21,13 @@ class Bounds:
     counted: float | None = field(default=None, compare=False)  # in a mean, if it is not an end
 
     @property
+    def has_a_low(self) -> bool:
+        return self.low not in (0, -math.inf)
+
+    @property
     def point(self) -> float:
         """What it counts as in a mean: its value, or the end that is known. NaN if neither is."""
-        if self.low <= 0 and self.high == math.inf:
+        if not self.has_a_low and self.high == math.inf:
             return math.nan
         if self.counted is not None:
             return self.counted
@@ -39,8 +44,8 @@ class Bounds:
         if self.low == self.high:
             return low
         if self.high == math.inf:
-            return f"≥ {low}" if self.low > 0 else "unknown"
-        return f"{low} to {high}" if self.low > 0 else f"≤ {high}"
+            return f"≥ {low}" if self.has_a_low else "unknown"
+        return f"{low} to {high}" if self.has_a_low else f"≤ {high}"
 
     def to_json(self) -> dict[str, Any]:
         low, high = (float(v) if math.isfinite(v) else None for v in (self.low, self.high))
@@ -49,7 +54,9 @@ class Bounds:
 
 
 def _number(value: float) -> str:
-    return "∞" if value == math.inf else f"{value:g}" if value >= 100 else f"{value:.3g}"
+    return (
+        "∞" if value == math.inf else f"{value:.{3 if value < 100 else 4 if value < 1e4 else 6}g}"
+    )
 
 
 def median(values: Sequence[Bounds]) -> Bounds:

@@ -1,14 +1,17 @@
 """Showing how variants were tuned."""
 
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from papercore.analysis import layout
 from papercore.analysis.plots import Plot
-from papercore.analysis.style import CYCLE, LABELS
+from papercore.analysis.style import CYCLE
 
 
 def doubts(frame: pd.DataFrame) -> str:
@@ -35,16 +38,15 @@ def tuning_curves(grids: pd.DataFrame, **looks: Any) -> Plot:
     ):
         rows = rows.infer_objects()
         rows = rows if rows.value.dtype.kind in "if" else rows.assign(value=rows.value.astype(str))
-        rows = rows.assign(piece=np.isinf(rows.score).cumsum())  # no line passes over a failure
-        known, lost = rows[np.isfinite(rows.score)], rows[np.isinf(rows.score)]
-        if len(known):
-            sns.lineplot(known, x="value", y="score", units="piece", estimator=None, ax=ax, **looks)
-        else:
-            ax.set_yticks([])
-        for name, failed in lost.groupby("variant"):
-            on_top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
-            ax.plot(failed.value, [1] * len(failed), "x", color=looks["palette"][name], **on_top)
-        stars = known[known.chosen]
+        is_lost = np.isinf(rows.score)
+        rows = rows.assign(piece=(is_lost != is_lost.shift()).cumsum())  # no line crosses the two
+        known = rows.score[~is_lost] if not is_lost.all() else pd.Series([1.0])
+        top, step = known.max(), 0.07 * (known.max() - known.min() or abs(known.max()) or 1)
+        rows.loc[is_lost, "score"] = top + step * (3 + pd.factorize(rows.variant[is_lost])[0])
+        sns.lineplot(rows, x="value", y="score", units="piece", estimator=None, ax=ax, **looks)
+        if is_lost.any():
+            _mark_the_lost(ax, top + 2 * step, rows.score.max() + step, is_lost.all())
+        stars = rows[rows.chosen]
         ax.scatter(
             stars.value, stars.score, s=110, marker="*", fc="none", ec="black", label="chosen"
         )
@@ -53,13 +55,22 @@ def tuning_curves(grids: pd.DataFrame, **looks: Any) -> Plot:
         ax.set(
             xlabel="" if grids.key.nunique() > 1 else rows.key.iloc[0], ylabel=rows.metric.iloc[0]
         )
-        for name, words in LABELS.items():
-            plain = words.lower().removesuffix(" (nats)")
-            ax.set_ylabel(ax.get_ylabel().replace(f" {name} ", f" a {plain} of "))
+        ax.set_ylabel(
+            re.sub(r" (train|valid|test)_", " ", ax.get_ylabel()).replace(" acc ", " accuracy ")
+        )
     chosen = grids[grids.chosen].itertuples()
     says = "; ".join(dict.fromkeys(f"{row.key} {row.value} for {row.variant}" for row in chosen))
-    marks = ["a cross on the top edge diverged or never got there"] * int(
-        np.isinf(grids.score).any()
-    )
+    marks = ["the grey band has those that diverged or never got there"]
+    marks = marks if np.isinf(grids.score).any() else []
     figure = layout.tidy(ax, with_legend=not is_crowded)
     return Plot(figure, grids.drop(columns="panel"), says=f"Chosen: {says}.", marks=marks)
+
+
+def _mark_the_lost(ax: Axes, low: float, high: float, is_all: bool) -> None:
+    """A band above the scale, whose heights mean nothing."""
+    bottom = low if is_all else ax.get_ylim()[0]
+    ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(bottom, low)
+    ticks = [] if is_all else [tick for tick in ticks if bottom <= tick < low]
+    ax.axhspan(low, high, color="0.92", lw=0, zorder=0)
+    ax.set_yticks([*ticks, (low + high) / 2], [*(f"{tick:g}" for tick in ticks), "never"])
+    ax.set_ylim(bottom, high)

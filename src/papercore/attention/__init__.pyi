@@ -1,10 +1,8 @@
 from .config import PAPER_SEEDS, AttentionConfig
 from .figure_list import (
-    ARMS,
     CURVES,
     FIRST_TASKS,
     REPEATS,
-    SHARPER_ARMS,
     ablation_figures,
     activation_figures,
     curve_figures,
@@ -22,12 +20,10 @@ from .trivial import baselines
 from .variants import looks
 
 __all__ = [
-    "ARMS",
     "CURVES",
     "FIRST_TASKS",
     "PAPER_SEEDS",
     "REPEATS",
-    "SHARPER_ARMS",
     "AttentionConfig",
     "ExplorerParameters",
     "LandscapeConfig",

@@ -1,7 +1,9 @@
 """Which of the paper's figures shows which runs."""
 
 from functools import partial
+from typing import Any
 
+from papercore.attention.config import AttentionConfig
 from papercore.attention.measurement_parameters import MeasurementParameters
 from papercore.attention.own_data import own_figures
 from papercore.attention.parameters import Parameters, SweepParameters
@@ -79,7 +81,7 @@ def _curves(
 
 
 def ablation_figures(settings: SweepParameters) -> list[Offer]:
-    """Figure 3."""
+    """Figure 3, and our controls."""
     sweeps: dict[str, tuple[str, list[int] | list[float], list[float]]] = {  # ours, the paper's
         "fig3a": ("n_layers", settings.depths, [6, 10, 15, 22]),
         "fig3b": ("n_heads", settings.heads, [1, 2, 4, 8]),
@@ -93,7 +95,16 @@ def ablation_figures(settings: SweepParameters) -> list[Offer]:
         runs = partial(settings.sweep, key, ours or papers, **fixed)
         figures.append(Offer(id, "adam" if fixed else "sweep", runs, bool(ours), key))
         figures.append(Offer(f"{id}table", "table", runs, bool(ours), key))
-    return figures
+
+    def controls(arms: dict[str, Any], is_grid: bool = False) -> list[AttentionConfig]:
+        return [run for arm in arms for run in settings.control_runs(arm, is_grid, **arms[arm])]
+
+    ids = {"controls": ARMS, "sharpness": SHARPER_ARMS, "topk-beats-sharper": SHARPER_ARMS}
+    for id, arms in ids.items():
+        listed = {arm: arms[arm] for arm in arms if arm in settings.tried | settings.chosen}
+        figures.append(Offer(id, "control", partial(controls, listed or arms), bool(listed)))
+    tried = {arm: recipe for arm, recipe in (ARMS | SHARPER_ARMS).items() if arm in settings.tried}
+    return [*figures, Offer("controls-tuning-table", "control", partial(controls, tried, True))]
 
 
 def grid_figures(settings: MeasurementParameters) -> list[Offer]:

@@ -104,9 +104,8 @@ class Parameters(StudyParameters, Recipe):
             raise UserError("`split` is test, but the runs have no test set; set `n_test`")
 
         def grid(variant: Layer, run: AttentionConfig, is_due: bool) -> Layer:
-            rates = [float(f"{run.lr * factor:.3g}") for factor in (1 / 3, 1, 3)]
             is_due = is_due or True in (variant.get("tune"), self.tune)
-            found = self.grid_of(variant, {"lr": rates} if is_due else None)
+            found = self.grid_of(variant, {"lr": _around(run.lr)} if is_due else None)
             return {key: values for key, values in found.items() if key not in fixed}
 
         has_an_idea = self.tunes_ideas and any(
@@ -229,6 +228,10 @@ class Parameters(StudyParameters, Recipe):
         return [{"mask": "full", "mask_size": self.mask_size} | variant for variant in shown]
 
 
+def _around(rate: float) -> list[float]:
+    return [float(f"{rate * factor:.3g}") for factor in (1 / 3, 1, 3)]
+
+
 def _title_of(task: str) -> str:
     return own_data.name_of(task) if own_data.is_own_table(task) else task.replace("_", " ")
 
@@ -262,21 +265,18 @@ class SweepParameters(Parameters):
     chosen: dict[str, dict[str, Positive]] = Field(default={})
     sharper: Annotated[dict[str, Any], entry_of(Recipe)] = Field(default={})  # those arms' recipe
 
-    def tuning_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
-        """A control on the tuning seed, at each combination of its values in `tried`."""
-        return self._control(arm, fixed, seeds=[], with_grid=True) if arm in self.tried else []
-
-    def control_runs(self, arm: str, **fixed: Any) -> list[AttentionConfig]:
-        """A control on the judged seeds, at the best of `tried`, or at what `chosen` has for it."""
-        return self._control(arm, fixed, seeds=self._seeds_for(self.control_seeds))
-
-    def _control(self, arm: str, fixed: Layer, **options: Any) -> list[AttentionConfig]:
-        task, grid = self.control_task, self.tried.get(arm, {})
+    def control_runs(self, arm: str, is_grid: bool, **fixed: Any) -> list[AttentionConfig]:
+        """A control on the judged seeds, at the best of `tried` or at what `chosen` has for it; or
+        its grid on the tuning seed. If neither names it, it tries the usual values."""
+        task, is_sharper = self.control_task, arm.startswith("sharper")
         exceptions = [entry for entry in self.by_task if entry.get("task", task) == task]
-        exceptions += [self.sharper] if arm.startswith("sharper") else []
+        exceptions += [self.sharper] if is_sharper else []
         run = self._config(task, exceptions, {"mask_size": self.mask_size, **fixed})
+        usual = {"lr": _around(run.lr)} | ({"inv_temp": [1, 4, 16, 64]} if is_sharper else {})
+        grid = self.tried.get(arm, {} if arm in self.chosen else usual)
         chosen = None if self.recipe_changed and grid else self.chosen.get(arm)
-        return self.tuned(run, grid, chosen, name=arm, **options) if grid or chosen else []
+        seeds = [] if is_grid else self._seeds_for(self.control_seeds)
+        return self.tuned(run, grid, chosen, name=arm, seeds=seeds, with_grid=is_grid)
 
     def sweep(self, key: str, values: Sequence[Any], **fixed: Any) -> list[AttentionConfig]:
         """Full and top-k attention at each value of one config key."""

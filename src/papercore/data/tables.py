@@ -37,8 +37,8 @@ def read_rows(
     """
     opener = gzip.open if path.suffix == ".gz" else open
     try:
-        with opener(path, "rb") as file:
-            end = line_end(file.read(1_000_000)).decode()
+        with opener(path, "rb") as raw:
+            end = line_end(raw.read(1_000_000)).decode()
         with opener(path, "rt", encoding="utf-8-sig", newline=end) as file:
 
             def lines() -> Iterator[str]:

@@ -56,4 +56,7 @@ def _qualified(cases: Sequence[Claim]) -> str:
     found = {case["finding"] for case in cases}
     if {findings.HOLDS, findings.DOES_NOT_HOLD} <= found:
         return " (in the main case, but not in all)"
-    return " (on few seeds)" * bool(cases[0].get("provisional") and cases[0]["interval"])
+    doubts = ["on few seeds"] * bool(cases[0].get("provisional") and cases[0]["interval"])
+    if cases[0].get("caveat") and cases[0]["finding"] != findings.UNCLEAR:
+        doubts.append(cases[0]["caveat"])
+    return f" ({'; '.join(doubts)})" if doubts else ""

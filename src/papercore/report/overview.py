@@ -65,7 +65,16 @@ def figure(claims: Sequence[Claim], narrow: bool = False) -> Plot:
 
 
 def numbers(claims: Sequence[Claim]) -> pd.DataFrame:
-    fields = ("id", "finding", "estimate", "holds_if", "margin", "no_effect", "provisional")
+    fields = (
+        "id",
+        "finding",
+        "estimate",
+        "holds_if",
+        "margin",
+        "no_effect",
+        "provisional",
+        "capped",
+    )
     return pd.DataFrame(
         {field: claim[field] for field in fields}
         | dict(zip(("low", "high"), claim["interval"] or (None, None), strict=True))
@@ -115,7 +124,8 @@ def _panel(axes: Axes, claims: Sequence[Claim]) -> None:
                     end if beyond else math.nan, row + 0.1, arrow, color=colour, clip_on=False
                 )
         if claim["estimate"] is not None:
-            axes.plot(claim["estimate"], row + 0.1, "D", color=colour, ms=3.5)
+            fill = "white" if claim["capped"] else colour
+            axes.plot(claim["estimate"], row + 0.1, "D", color=colour, mfc=fill, ms=3.5)
             if claim["estimate"] > ends[1]:
                 axes.text(
                     ends[1], row, f"{claim['estimate']:.2g}   ", ha="right", va="center", size=7
@@ -128,7 +138,10 @@ def _panel(axes: Axes, claims: Sequence[Claim]) -> None:
 
 
 def _doubts(claim: Claim) -> list[str]:
-    flags = {"provisional": "provisional", "capped": "capped: some seeds give only a bound"}
+    flags = {
+        "provisional": "provisional",
+        "capped": "capped, so the hollow estimate is only a bound",
+    }
     caveats = [*filter(None, claim.get("caveat", "").split("; "))]
     caveats += ["some seeds are left out"] * bool(claim.get("left_out"))
     return [*(words for flag, words in flags.items() if claim.get(flag)), *caveats]

@@ -310,6 +310,11 @@ def effects_of(claim: Mapping[str, Any]) -> list[Bounds]:
     return [_bounds(effect) for effect in claim["per_seed"]]
 
 
+def known_effects(claim: Mapping[str, Any]) -> list[Bounds]:
+    """Without the seeds that are left out."""
+    return [effect for effect in effects_of(claim) if not math.isnan(effect.point)]
+
+
 def median_of(claim: Mapping[str, Any]) -> Bounds:
     return _bounds(claim["measured"])
 
@@ -324,14 +329,12 @@ def interval_of(claim: Mapping[str, Any]) -> tuple[float, float]:
 
 def spread_of(claim: Mapping[str, Any]) -> str:
     """From the lowest seed to the highest."""
-    effects = sorted(effects_of(claim), key=lambda effect: (effect.low, effect.high))
+    effects = sorted(known_effects(claim), key=lambda effect: (effect.low, effect.high))
     if len(effects) < 2:
         return "only one" if effects else ""
-    return (
-        str(span(effects))
-        if all(e.low == e.high for e in effects)
-        else ", ".join(map(str, effects))
-    )
+    if all(effect.low == effect.high for effect in effects):
+        return " to ".join(dict.fromkeys([str(effects[0]), str(effects[-1])]))
+    return ", ".join(map(str, effects))
 
 
 def _bounds(effect: Mapping[str, Any]) -> Bounds:

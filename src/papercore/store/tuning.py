@@ -89,6 +89,7 @@ class Tuning:
         doubts = [f"the best {key} is at the edge of the grid" for key in edges]
         if self.chosen and self.chosen != best and len(settings) > 1:
             doubts = ["the tuning seed prefers other values than `chosen`"]
+        doubts = ["no setting reached the goal"] if min(worst)[0] == math.inf else doubts
         doubts = ["every setting diverged"] if min(worst)[1] == math.inf else doubts
         doubts += ["untuned"] * (len(settings) == 1) + [
             "tuned on the judged seeds"
