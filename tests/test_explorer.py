@@ -186,7 +186,7 @@ def test_the_pointer_and_the_keys_do_what_they_show(page, tmp_path):
 
     open_page(page, tmp_path, Explorer(own_grids()))
     canvas, names = page.locator(".papercore-canvas"), {saved_name()}
-    assert "The top eigenvalue is 3 for a and 30 for b" in page.inner_text(".papercore-captions")
+    assert "the top eigenvalue is 3 for a and 30 for b" in page.inner_text(".papercore-captions")
     for key in ["ArrowRight"] * 3 + ["ArrowUp"] * 15:
         canvas.press(key)
     wait_until(lambda: ",1" in page.url.partition("section=")[2], 15)

@@ -17,7 +17,7 @@ from papercore.analysis.findings import Rule
 from papercore.pipeline.notebooks import Notebook
 from papercore.report import overview
 from papercore.report.pages import write_index
-from papercore.report.results import Results
+from papercore.report.results import Results, spread_of
 
 RATIO, BELOW, DIFFERENCE = Rule("at least", 1.5, 1), Rule("below", 1.5, 1), Rule("at least", 0.1, 0)
 INF, NAN = math.inf, math.nan
@@ -251,3 +251,10 @@ def test_the_trivial_baseline_sees_the_last_token_of_a_short_row(tmp_path):
     (file := tmp_path / "ends.csv").write_text("\n".join(["sequence,label", *rows]))
     frame = pd.DataFrame([attention.AttentionConfig(task=str(file)).columns()])
     assert attention.baselines(frame).trivial == 1
+
+
+def test_a_negative_seed_stays_in_the_spread_and_an_unknown_one_leaves_the_median():
+    effects = {0: -0.25, 1: 0.5, 2: 0.75, 3: NAN}
+    claim = analysis.Claim("a", "", "", "at least", 0.1, lambda frame: effects, no_effect=0)
+    entry = claim.judge("a", pd.DataFrame(), "quick")
+    assert (spread_of(entry), entry["measured"]["text"]) == ("-0.25 to 0.75", "0.5")

@@ -81,9 +81,10 @@ def test_a_plot_shows_and_long_training_waits_to_be_asked_for(open_, store):
     plot = "sns.lineplot(frame, x='epoch', y='train_loss')"
     notebook.client.execute_interactive(plot, output_hook=shown.append, timeout=60)
     assert any("image/png" in message["content"].get("data", {}) for message in shown)
-    notebook = open_("01").edit('profile = "laptop"', "lr = 0.05")
-    assert "session.train(needs, minutes=" in notebook.run_all()
-    assert notebook.failed and not store.folders()
+    for line in ("lr = 0.05", "train = True"):
+        notebook = open_("01").edit('profile = "laptop"', line)
+        assert "session.train(needs, minutes=" in notebook.run_all()
+        assert notebook.failed and not store.folders()
 
 
 def test_the_cell_alone_decides_and_nothing_lingers(open_, store):
@@ -133,7 +134,7 @@ def test_an_idea_in_a_cell_is_trained_cached_and_compared(open_, store, project)
         'profile = "smoke"', 'figures = ["fig1btop"]', 'tasks = ["even_pairs"]', "tune = False"
     )
     source = (project / "examples/idea_cell.py").read_text()
-    idea = nbformat.v4.new_code_cell(source, metadata={"tags": ["idea"]})
+    idea = nbformat.v4.new_code_cell(source)
     last = nbformat.v4.new_code_cell('session.compare(squared_relu, "top-5")')
     notebook.cells = [notebook.cells[0], idea, *notebook.cells[1:], last]
     printed = notebook.run_all()
@@ -149,6 +150,7 @@ def test_an_idea_in_a_cell_is_trained_cached_and_compared(open_, store, project)
     )[0]
     assert (plan.session.folder, store.missing(plan.configs)) == (results, [])
 
+    assert "has changed" not in notebook.run([idea, last])
     idea.source = source.replace("** 2", "** 3")
     assert "has changed since the plan cell ran" in notebook.run([idea, last])
     assert "Training 1 of 3 runs" in notebook.run_all()

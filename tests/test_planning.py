@@ -282,3 +282,11 @@ def test_the_first_notebooks_runs_are_queued_before_the_models_that_later_ones_m
     assert queued[: len(first.configs)] == first.configs
     places = {config.id: place for place, config in enumerate(queued)}
     assert all(places[p.id] < places[config.id] for config in queued for p in config.parents())
+
+
+def test_a_control_that_the_profile_has_no_grid_for_tries_the_usual_values():
+    sets, figures = ["control_task=listops"], ["topk-beats-sharper"]
+    (only,) = plan_notebooks(["03"], "paper", sets=sets, figures=figures)
+    tried = {(run.task, run.mask, run.lr, run.inv_temp) for run in only.needs["tuning"]}
+    assert len(tried) == 2 * 3 * 4 and {task for task, *_ in tried} == {"listops"}
+    assert len(only.needs["topk-beats-sharper"]) == 2 * 10

@@ -1,6 +1,7 @@
 """The shipped report and notebook pages, in a browser with no network."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlparse
@@ -70,9 +71,11 @@ def test_a_papers_figure_is_found_by_its_number_or_has_its_cost():
     page = parsed(REPORT)
     drawn = page.find(id=page.find("a", string="Figure 9c")["href"][1:])
     assert "The paper's figure also has top-9" in drawn.text
-    name, command, runs, time = page.select_one("#figure-fig9a").select("th, td")
-    assert name.text == "Figure 9a" and command.text.endswith("--figure fig9a")
-    assert int(runs.text) > 10 and time.text
+    cost = page.find("b", string="Figure 9a").parent
+    assert re.fullmatch(r"Figure 9a: \d\d+ further runs, roughly .+", cost.text)
+    assert cost.parent.code.text.endswith("--figure fig9a") and "length 30" in cost.parent.text
+    for name in ("Figure 7c, top", "Figure 6 of Kunstner et al."):
+        assert page.find(id=page.find("a", string=name)["href"][1:]).img
 
 
 def test_the_shipped_report_shows_a_claim_at_the_largest_scale(tmp_path):

@@ -32,6 +32,7 @@ class Claim:
     ours: bool = False  # our own question, which no paper claims
     caveat: Callable[[Any], str] = lambda results: ""  # a few words that go wherever it is shown
     figure: str = ""  # how its figure's id starts; `*` is any text
+    case: Callable[[Any], str] = lambda results: ""  # what tells it from others on the same data
 
     def reading(self, effects: Sequence[Bounds], results: Any) -> str:
         """What the runs show, in computed sentences."""

@@ -52,14 +52,14 @@ def tuning_curves(grids: pd.DataFrame, **looks: Any) -> Plot:
         )
         if rows.value.dtype.kind in "if" and rows.value.max() > 4 * rows.value.min() > 0:
             layout.log_axis(ax, rows.value, most=5)
-        ax.set(
-            xlabel="" if grids.key.nunique() > 1 else rows.key.iloc[0], ylabel=rows.metric.iloc[0]
-        )
-        ax.set_ylabel(
-            re.sub(r" (train|valid|test)_", " ", ax.get_ylabel()).replace(" acc ", " accuracy ")
-        )
-    chosen = grids[grids.chosen].itertuples()
-    says = "; ".join(dict.fromkeys(f"{row.key} {row.value} for {row.variant}" for row in chosen))
+        label = re.sub(r" (train|valid|test)_", " ", rows.metric.iloc[0])
+        ax.set_ylabel(label.replace(" acc ", " accuracy "))
+        ax.set_xlabel("" if grids.key.nunique() > 1 else rows.key.iloc[0])
+    says = "; ".join(
+        f"{row.key} {format(row.value, '.3g' * isinstance(row.value, float))} for {row.variant}"
+        + f" on {row.title}" * (grids.title.nunique() > 1)
+        for row in grids[grids.chosen].itertuples()
+    )
     marks = ["the grey band has those that diverged or never got there"]
     marks = marks if np.isinf(grids.score).any() else []
     figure = layout.tidy(ax, with_legend=not is_crowded)

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from papercore.analysis.captions import scale
 from papercore.errors import UserError
 from papercore.pipeline import planning
 from papercore.pipeline.choosing import runs_of
@@ -25,4 +26,5 @@ def absent_figures(plan: Plan) -> dict[str, dict[str, Any]]:
         further = [run for run in runs_of({id: needs[id]}) if run.id not in have]
         time = duration(sum(run.cost() for run in further))
         found[name] = {"command": session.command(name), "runs": len(further), "time": time}
+        found[name]["scale"] = scale(needs[id])
     return found

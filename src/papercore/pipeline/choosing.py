@@ -1,6 +1,7 @@
 """The first part of a `Session`: a notebook's parameters, and the figures that they choose."""
 
 import json
+import re
 import shlex
 import types
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -125,13 +126,13 @@ class Choosing:
         for name in {**before.values, **now.values}:
             value, as_given = now.values.get(name, ...), before.values.get(name, ...)
             same = [as_given] if as_given is ... else [as_given, self.values.get(name)]
-            if repr(value) in map(repr, same):
+            if _as_text(value) in map(_as_text, same):
                 continue
             changed = f"`{name}` has changed since the plan cell ran"
             if now.start != before.start:
                 raise UserError(f"{changed}; run it, and the cells below")
-            if (name, repr(value)) not in self._mentioned:
-                self._mentioned.add((name, repr(value)))
+            if (name, _as_text(value)) not in self._mentioned:
+                self._mentioned.add((name, _as_text(value)))
                 say(f"{changed}. If it is meant as a setting, run that cell and those below.")
         for name in (name for name, file in self._ideas.items() if cells.find(name) != file):
             raise UserError(
@@ -151,6 +152,11 @@ def require_figures(names: Iterable[str], sessions: Sequence[Choosing]) -> None:
 
 def runs_of(needs: Needs) -> list[RunConfig]:
     return with_parents(config for runs in needs.values() for config in runs)
+
+
+def _as_text(value: object) -> str:
+    """Without addresses, which change whenever a function's cell is run again."""
+    return re.sub(r" at 0x\w+>", ">", repr(value))
 
 
 def _covers(name: str, id: str) -> bool:

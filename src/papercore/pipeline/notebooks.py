@@ -67,18 +67,19 @@ class Notebook:
         except UserError:
             raise
         except Exception as error:
-            fix = "if another cell defines it, tag that one `idea`, and put it first"
+            fix = "if another cell defines it, put that one just below the parameters"
             raise UserError(
                 f"{self.path}: the `{tag}` cell raised {type(error).__name__}: {error}; "
                 f"{fix if isinstance(error, NameError) else 'correct it'}"
             ) from None
 
     def _run_ideas(self, namespace: dict[str, Any], after: str | None, before: str) -> None:
-        """The cells tagged `idea` that lie between two others."""
-        cells = self.cells()
+        """The code cells between two others. Above the parameters, only those tagged `idea`."""
+        cells = self.cells(only_code=True)
         places = {tag: place for place, (tags, _) in enumerate(cells) for tag in tags}
-        for tags, source in cells[places.get(after or "", 0) : places.get(before)]:
-            if "idea" in tags and (source := as_python(source)).strip():
+        for tags, source in cells[places.get(after or "", -1) + 1 : places.get(before)]:
+            is_kept = "injected-parameters" not in tags  # papermill replaces such a cell
+            if is_kept and (after or "idea" in tags) and (source := as_python(source)).strip():
                 with contextlib.redirect_stdout(io.StringIO()):
                     self.run_cell("idea", namespace, source)
                 namespace["In"].append(source)
@@ -104,7 +105,7 @@ class Notebook:
     def namespace(self, injected: dict[str, Any]) -> dict[str, Any]:
         """A kernel's globals before the `plan` cell, if papermill injects these parameters."""
         namespace = self._up_to_the_parameters[0] | injected | {INJECTED: injected}
-        namespace["In"] = list(namespace["In"])
+        namespace |= {"In": list(namespace["In"]), "display": print}
         cells.use(namespace, self.name)
         self._run_ideas(namespace, "parameters", "plan")
         return namespace

@@ -57,7 +57,7 @@ class Session(Training):
 
     def train(self, needs: Needs, minutes: float = 10) -> "pd.DataFrame":
         """Train what is missing, as far as `train` allows. Returns the training runs' frame. In an
-        editor, more than about `minutes` of training starts only if `train` is True."""
+        editor, more than about `minutes` of training is refused."""
         self._require_current()
         require_figures(self.values["figures"], [self])
         self.require_writable()
@@ -218,7 +218,8 @@ class Session(Training):
         about: dict[str, Any] = {"margin": claim.margin, "holds_if": claim.holds_if}
         about["reading"] = claim.reading(effects_of(entry), data)
         about["figure"] = self._figure_of(claim, runs)
-        about["case"] = " and ".join(dict.fromkeys(config.title() for config in runs))
+        names = " and ".join(dict.fromkeys(run.title().partition(",")[0] for run in runs))
+        about["case"] = ", ".join(filter(None, [names, "" if data is None else claim.case(data)]))
         self._results.record([entry])
         self._results.note(
             self._name, claims={name: about | self._save_settings(id, runs)}, facts=recall.learnt

@@ -100,7 +100,7 @@ class Training(Choosing):
             missing = self.store.missing(configs)
             if not (may_train and (new := {c.id for c in missing if not c.is_pending} - asked)):
                 break
-            if not (asked or train) and frontend.is_attended():
+            if not asked and frontend.is_attended():
                 self._require_short(missing, minutes)
             asked |= new
             self._train(finding.to_train(self.store, configs))

@@ -38,9 +38,9 @@ def grouped(claims: Sequence[Claim]) -> tuple[list[dict[str, Any]], list[list[Cl
 def answer(claims: Mapping[str, Sequence[Claim]]) -> str:
     """From each claim in words, and its cases.
 
-    >>> holds, fails = {"finding": "holds"}, {"finding": "does not hold"}
+    >>> holds, fails = {"finding": "holds", "case": "x"}, {"finding": "does not hold", "case": "y"}
     >>> answer({"a": [holds], "b": [fails], "c": [holds, fails]})
-    'We confirm that a, and that c (in the main case, but not in all). We do not find that b.'
+    'We confirm that a, and that c on x (on y it does not hold). We do not find that b.'
     """
     sentences = []
     for finding, (opening, joint) in _OPENINGS.items():
@@ -53,10 +53,11 @@ def answer(claims: Mapping[str, Sequence[Claim]]) -> str:
 
 
 def _qualified(cases: Sequence[Claim]) -> str:
-    found = {case["finding"] for case in cases}
-    if {findings.HOLDS, findings.DOES_NOT_HOLD} <= found:
-        return " (in the main case, but not in all)"
-    doubts = ["on few seeds"] * bool(cases[0].get("provisional") and cases[0]["interval"])
-    if cases[0].get("caveat") and cases[0]["finding"] != findings.UNCLEAR:
-        doubts.append(cases[0]["caveat"])
+    main, opposites = cases[0], {findings.HOLDS, findings.DOES_NOT_HOLD}
+    for other in (case for case in cases if {main["finding"], case["finding"]} == opposites):
+        here, there = main.get("case", "the main case"), other.get("case", "another")
+        return f" on {here} (on {there} it {other['finding']})"
+    doubts = ["on few seeds"] * bool(main.get("provisional") and main["interval"])
+    if main.get("caveat") and main["finding"] != findings.UNCLEAR:
+        doubts.append(main["caveat"])
     return f" ({'; '.join(doubts)})" if doubts else ""

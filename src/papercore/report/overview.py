@@ -60,7 +60,9 @@ def figure(claims: Sequence[Claim], narrow: bool = False) -> Plot:
         fontsize=7,
     )
     notes = (f"{letter}: {doubt}" for doubt, letter in letters.items())
-    marks = " · ".join(["bold is each claim's main case, and * our own question", *notes])
+    signs = ["bold is each claim's main case"] * (not narrow)
+    signs += ["* is our own question"] * any(claim.get("ours") for claim in claims)
+    marks = " · ".join([*signs, *notes])
     return Plot(drawn, numbers(claims), marks)
 
 
@@ -151,13 +153,12 @@ def _name(claim: Claim) -> str:
     """A bare id that is not the headline names its data, or it would read as the whole claim."""
     name: str = claim["id"].replace("-", " ").replace("_", " ").replace("/", ": ")
     if "/" not in claim["id"] and not claim["headline"] and claim.get("case"):
-        last_title = claim["case"].rpartition(" and ")[2]
-        name += f": {last_title.partition(',')[0].lower()}"
+        name += ": " + claim["case"].rpartition(" and ")[2].partition(",")[0].lower()
     return name + (" *" if claim.get("ours") else "")
 
 
 def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str], narrow: bool) -> None:
-    marks = ["".join(letters[doubt] for doubt in _doubts(claim)) for claim in claims]
+    marks = ["".join(sorted(letters[doubt] for doubt in _doubts(claim))) for claim in claims]
     words = [
         f"{c['finding']}, {counted(len(c['seeds']) - c.get('left_out', 0), 'seed')}" for c in claims
     ]
@@ -167,6 +168,7 @@ def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str], na
         axes.set(yticks=[], ylim=(len(claims) - 0.5, -0.8))
         for row, claim in enumerate(claims):
             place = {"transform": axes.get_yaxis_transform(), "va": "center", "parse_math": False}
+            place["bbox"] = {"fc": "white", "lw": 0, "pad": 0.5}
             text = f"{_name(claim)}: {claim['finding']} {marks[row] and f'({marks[row]})'}"
             axes.text(0.01, row - 0.5, text, size=6.5, **place)  # type: ignore[arg-type]
         return

@@ -15,6 +15,7 @@ from papercore.analysis.captions import figure_name
 from papercore.analysis.claims import remarks
 from papercore.analysis.findings import NOT_TESTED
 from papercore.analysis.style import anchor, theme
+from papercore.attention.figure_list import REPEATS
 from papercore.data.files import read_json, write_text
 from papercore.data.folders import home
 from papercore.data.settings import Settings, read_settings
@@ -116,13 +117,19 @@ def _index(notebooks: dict[str, Any], folder: Path) -> list[dict[str, Any]]:
                 page = f"../{where}/index.html" if where else ""
                 found[id] = {"link": f"{page}#{anchor('figure', id)}"}
 
-    def place(id: str) -> tuple[object, ...]:
-        name = figure_name(id)
+    entries = []
+    for id, entry in found.items():
+        again = (other + id[len(one) :] for other, one in REPEATS.items() if id.startswith(one))
+        names = [figure_name(each) for each in (id, *again)]
+        if several := re.fullmatch(r"Figures (\d+) to (\d+)(.*)", names[0]):
+            names = [f"Figure {n}{several[3]}" for n in range(int(several[1]), int(several[2]) + 1)]
+        numbered = (name for name in names if re.match(r"(Figure|Table) \d", name))
+        entries += [entry | {"id": id, "name": name} for name in numbered]
+
+    def place(name: str) -> tuple[object, ...]:
         return name.partition(" of ")[2], name[0], int(re.findall(r"\d+", name)[0]), name
 
-    numbered = (id for id in found if re.match(r"(Figures?|Table) \d", figure_name(id)))
-    ids = [*sorted(numbered, key=place), *(id for id in found if "link" not in found[id])]
-    return [found[id] | {"id": id} for id in dict.fromkeys(ids)]
+    return sorted(entries, key=lambda entry: place(entry["name"]))
 
 
 def write_notebook(executed: Path) -> None:

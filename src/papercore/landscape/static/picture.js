@@ -98,7 +98,7 @@ function explainEigenvalues(shown) {
   const meaning =
     "It is the curvature at the model itself, in the sharpest of all directions. " +
     "The slopes say how fast the loss changes across the square, on this one plane. So the two can disagree on which is flatter.";
-  return lines.length ? [`The top eigenvalue is ${listed}. ${meaning}`] : [];
+  return lines.length ? [`At the slider's position, the top eigenvalue is ${listed}. ${meaning}`] : [];
 }
 
 /** The fixed colours span the whole of training, so a shallow surface gets few of them. */
