@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from helpers import names_in, tiny
 
-from papercore import attention
+from papercore import analysis, attention
 from papercore.analysis.tables import Table
 
 pytestmark = pytest.mark.xdist_group("names_in")
@@ -91,3 +91,12 @@ def test_text_stays_text_in_latex(tmp_path):
 def test_a_table_does_not_round_the_settings_in_its_index():
     losses = pd.DataFrame({"loss": [0.9999, 0.5]}, index=pd.Index([0.9999, 0.9], name="decay"))
     assert Table(losses).about()["cells"][1:] == [["0.9999", "1.000"], ["0.9", "0.500"]]
+
+
+def test_tidy_keeps_every_dot_and_draws_a_loss_of_zero_on_its_floor():
+    ax = analysis.panels(1)[1][0]
+    (dots,) = ax.plot(range(20), [1.0] * 20, "o")
+    (line,) = ax.plot([1, 1e-12, 0])
+    analysis.tidy(ax, log_y=True)
+    assert dots.get_markevery() is None
+    assert list(line.get_ydata()) == [1, 1e-7, 1e-7] and ax.get_ylim()[0] < 1e-7

@@ -160,7 +160,7 @@ def test_a_text_borrows_the_profiles_recipe_as_far_as_it_can(tmp_path):
     assert {(run.n_train, run.batch_size, run.title()) for run in runs} == {
         (400, 40, "a.txt, transformer")
     }
-    assert len(runs) == 4
+    assert [run.lr for run in runs if not run.is_pending] == [1, 2]  # nothing is `chosen` for it
 
 
 def test_a_signal_during_a_users_code_is_not_blamed_on_it(tmp_path):

@@ -174,7 +174,8 @@ def tidy(drawn: Any, *, log_y: bool = False, with_legend: bool = True) -> Figure
 
 def _format_ticks(axes: Axes) -> None:
     floor = 1e-7 * axes.dataLim.y1  # with less, the rest would be squeezed into a strip
-    if axes.get_yscale() == "log" and axes.dataLim.minposy < floor:
+    low, high = axes.get_ylim()
+    if axes.get_yscale() == "log" and low < 1e-7 * high and axes.dataLim.minposy < floor:
         _draw_on_a_floor(axes, floor)
     if not isinstance(axes.yaxis.get_major_locator(), FixedLocator):
         value_ticks(axes.yaxis)
@@ -196,7 +197,7 @@ def _draw_on_a_floor(axes: Axes, floor: float) -> None:
 
 def _thin_markers(axes: Axes) -> None:
     """Each line's markers have places of their own, so that curves that coincide both show."""
-    long = [line for line in axes.lines if line.get_marker() != "None"]
+    long = [line for line in axes.lines if "None" not in (line.get_marker(), line.get_linestyle())]
     long = [line for line in long if np.size(line.get_xdata()) > 12]
     for index, line in enumerate(long):
         every = np.size(line.get_xdata()) // 4
