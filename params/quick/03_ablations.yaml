@@ -22,11 +22,12 @@ n_train: 1000
 n_valid: 500
 seq_len: 15
 by_task: [{task: missing_duplicates, seq_len: 10, n_layers: 2, lr: 0.4, epochs: 60}]
-chosen:  # the fastest on seed 11, of the values that `laptop` has as `tried`
+sharper: {steps_per_epoch: 5, epochs: 40, lr_decay: 0.999}  # they learn within two passes
+chosen:  # the fastest of a grid on seed 11
   full: {lr: 0.5}
   top-5: {lr: 0.3}
   random-5: {lr: 1.0}
-  sharper: {lr: 0.2, inv_temp: 8}
-  sharper top-5: {lr: 0.2, inv_temp: 8}  # not tuned
+  sharper: {lr: 0.2, inv_temp: 16}
+  sharper top-5: {lr: 0.2, inv_temp: 32}
   full with adam: {lr: 0.003}
   top-5 with adam: {lr: 0.003}
