@@ -245,3 +245,12 @@ def test_absurd_sizes_are_refused():
     ):
         with pytest.raises(UserError, match="GB of memory"):
             AttentionConfig(**sizes).check()
+
+
+def test_a_source_in_two_unicode_forms_is_on_one_side_of_the_split(tmp_path):
+    words = ("caf\u00e9", "cafe\u0301")
+    lines = (f"{word} {n}\t{side}\n" for side, word in enumerate(words) for n in range(30))
+    (tmp_path / "a.tsv").write_text("".join(lines), encoding="utf-8")
+    folder = prepare("mine", [tmp_path / "a.tsv"], tmp_path / "mine")
+    held_out = next(folder.glob("test.s*")).read_text(encoding="utf-8").splitlines()
+    assert held_out == [f"{word} 19" for word in words]

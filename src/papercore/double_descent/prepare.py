@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from papercore.data.files import nearest_existing, write_text
 from papercore.data.folders import data_folder, resolve
@@ -116,15 +117,15 @@ def _is_a_header(path: Path, first: str, second: str) -> bool:
 def _split(pairs: Pairs) -> dict[str, Pairs]:
     """Evenly spaced sources are held out, each with all its translations. Repeats are removed."""
     pairs = list(dict.fromkeys(pairs))
-    places = {source: n for n, source in enumerate(dict.fromkeys(source for source, _ in pairs))}
+    sources = [normalize("NFC", source) for source, _ in pairs]
+    places = {source: n for n, source in enumerate(dict.fromkeys(sources))}
     if len(places) < HOLD_OUT_EVERY:
         raise UserError(
             f"the text has {len(places)} distinct sources; give at least {HOLD_OUT_EVERY}"
         )
     every = max(HOLD_OUT_EVERY, len(places) // MAX_HELD_OUT)
     splits: dict[str, Pairs] = {"train": [], "valid": [], "test": []}
-    for pair in pairs:
-        splits[
-            {every - 2: "valid", every - 1: "test"}.get(places[pair[0]] % every, "train")
-        ].append(pair)
+    held_out = {every - 2: "valid", every - 1: "test"}
+    for source, pair in zip(sources, pairs, strict=True):
+        splits[held_out.get(places[source] % every, "train")].append(pair)
     return splits
