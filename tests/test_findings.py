@@ -152,10 +152,14 @@ def test_the_figure_fits_a_column_and_its_numbers_keep_their_bounds():
     assert plot.data.by_seed.item() == "≥ 6.1; 4; 5"
 
 
-def test_the_first_releases_verdicts_open_as_findings(tmp_path):
-    folder = released_results(tmp_path)
+@pytest.mark.parametrize(
+    ("release", "estimate"), [("811ecac", "8.7 [3.2, 23.5]"), ("fe768613", "7.7 [6.0, 9.7]")]
+)
+def test_a_releases_claims_open_and_are_drawn(tmp_path, release, estimate):
+    folder = released_results(tmp_path, commit=release)
     claims = {claim["id"]: claim for claim in Results(folder).claims()}
-    assert claims["topk-learns-faster"]["estimate_text"] == "8.7 [3.2, 23.5]"
+    assert claims["topk-learns-faster"]["estimate_text"] == estimate
+    (folder / "findings.png").unlink(missing_ok=True)  # or it would not be drawn again
     page = write_index(folder).read_text(encoding="utf-8")
     assert (
         page.count('class="claim"')

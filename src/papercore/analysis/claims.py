@@ -67,7 +67,6 @@ class Claim:
             if self.scale and results is not None
             else profile,
             **found,
-            "capped": any(effect.low != effect.high for effect in known),
             "headline": "/" not in id,
             "ours": self.ours,
             "caveat": self.caveat(results) if effects else "",

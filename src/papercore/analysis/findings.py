@@ -56,6 +56,7 @@ class Rule:
             "interval": None if math.isnan(low) else [_finite(low), _finite(high)],
             "finding": finding,
             "provisional": len(known) < SETTLED_FROM_SEEDS,
+            "capped": any(effect.low != effect.high for effect in known),
             "left_out": left_out,
             "estimate_text": text and mark + text,
             "reason": reason.strip(),
