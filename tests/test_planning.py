@@ -290,3 +290,13 @@ def test_a_control_that_the_profile_has_no_grid_for_tries_the_usual_values():
     tried = {(run.task, run.mask, run.lr, run.inv_temp) for run in only.needs["tuning"]}
     assert len(tried) == 2 * 3 * 4 and {task for task, *_ in tried} == {"listops"}
     assert len(only.needs["topk-beats-sharper"]) == 2 * 10
+
+
+def test_long_training_is_timed_on_the_cores_that_are_granted(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 1000)
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    (only,) = plan_notebooks(["01"], "quick", sets=["device=cpu"])
+    minutes = sum(run.cost() for run in only.configs) / 60
+    only.session._require_short(only.configs, 1.1 * minutes)
+    with pytest.raises(UserError, match="nothing has started"):
+        only.session._require_short(only.configs, 0.9 * minutes)

@@ -23,6 +23,7 @@ from papercore.pipeline.choosing import Choosing, Needs, runs_of
 from papercore.pipeline.destination import Destination
 from papercore.pipeline.parameters import results_name
 from papercore.report.results import facts_in
+from papercore.scheduling import devices
 from papercore.scheduling.queue import train_missing
 from papercore.store.config import Measurement, RunConfig
 from papercore.store.folder import DamagedRunError
@@ -122,7 +123,7 @@ class Training(Choosing):
 
     def _require_short(self, missing: Sequence[RunConfig], minutes: float) -> None:
         on_gpu = self.values["device"] != "cpu" and shutil.which("nvidia-smi")
-        cores = self.values["jobs"] or os.cpu_count() or 1
+        cores = self.values["jobs"] or devices.cores()
         seconds = sum(run.cost() / (run.gpu_speed_up() if on_gpu else cores) for run in missing)
         if seconds > 60 * minutes:
             raise UserError(
