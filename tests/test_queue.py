@@ -50,11 +50,12 @@ def test_workers_are_spread_over_gpus_and_capped_by_memory(three_gpus, monkeypat
 
 
 @pytest.mark.slow
-def test_faults_do_not_stop_the_other_runs(store, capsys):
+def test_faults_do_not_stop_the_other_runs(store, capsys, monkeypatch):
+    monkeypatch.setattr("papercore.scheduling.queue.memory_kills", lambda: 0)
     configs = [Toy(name=str(fault), fault=fault) for fault in ("die", "raise", "diverge", None)]
     raised, killed = train_missing(store, configs, device="cpu", jobs=1)
     assert [store.folder(c).status() for c in configs] == ["failed", "failed", "diverged", "done"]
-    assert "killed" in killed.reason and "ran out" not in killed.reason
+    assert "killed from outside" in killed.reason and "memory" not in killed.reason
     assert "no luck" in raised.folder.log.read_text()
     assert str(raised.folder.log) in "".join(capsys.readouterr())
     assert train_missing(store, configs[2:], device="cpu") == []
