@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from papercore.analysis.captions import figure_name
-from papercore.analysis.findings import NOT_TESTED, Rule
+from papercore.analysis.findings import NOT_TESTED, Rule, seeds_used
 from papercore.analysis.statistics import Bounds, median
 from papercore.analysis.style import NO_FORMULAS, anchor
 from papercore.data.files import finite
@@ -101,9 +101,8 @@ def remarks(claim: Mapping[str, Any]) -> str:
     """What qualifies an estimate, such as `3 seeds, provisional, capped`."""
     if not claim["seeds"]:
         return ""
-    left_out = claim.get("left_out", 0)
-    seeds = counted(len(claim["seeds"]) - left_out, "seed")
-    seeds += f" of {len(claim['seeds'])}" if left_out else ""
+    seeds = counted(seeds_used(claim), "seed")
+    seeds += f" of {len(claim['seeds'])}" if claim.get("left_out") else ""
     flags = [name for name in ("provisional", "capped") if claim.get(name)]
     return ", ".join([seeds, *flags, *filter(None, [claim.get("caveat")])])
 

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,6 +90,11 @@ class Rule:
             same = effects[0].point
             return same, same, same, "", "Every seed has the same effect, so there is no spread."
         return back(mean), back(low), back(high), "", ""
+
+
+def seeds_used(claim: Mapping[str, Any]) -> int:
+    """How many an entry of claims.json rests on."""
+    return len(claim["seeds"]) - int(claim.get("left_out", 0))
 
 
 def t_interval(values: Sequence[float]) -> tuple[float, float]:

@@ -69,10 +69,10 @@ def _records(
     path: Path, text: Iterator[str], start: int, separator: str, width: int, is_quoted: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """A quotation mark that opens no proper cell must not swallow the rows after it."""
-    padded = re.compile(f"((?:^|[{separator}]) *{_CELL}) *" if is_quoted else "(?!)()")
+    padded = re.compile(f"((?:^|[{separator}]) *{_CELL}) *")
     reader = csv.reader(
         (
-            padded.sub(r"\1", line) if '"' in line else line
+            padded.sub(r"\1", line) if is_quoted and '"' in line else line
             for line in itertools.islice(text, start, None)
         ),
         delimiter=separator,

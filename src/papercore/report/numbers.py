@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from papercore.analysis.findings import NOT_TESTED
+from papercore.analysis.findings import NOT_TESTED, seeds_used
 from papercore.analysis.latex import escape
 
 DIGITS = ("Zero", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
@@ -20,10 +20,9 @@ def as_latex(claims: Iterable[Mapping[str, Any]]) -> str:
         taken.add(name)
         text = "" if claim["finding"] == NOT_TESTED else claim["estimate_text"]
         estimate, _, interval = text.partition(" [")
-        seeds = len(claim["seeds"]) - claim.get("left_out", 0)
         caveat = f" ({claim['caveat']})" if claim.get("caveat") else ""
         values = {"Finding": claim["finding"] + caveat, "Estimate": estimate or "--"}
-        values |= {"Interval": f"[{interval}" if interval else "--", "Seeds": seeds}
+        values |= {"Interval": f"[{interval}" if interval else "--", "Seeds": seeds_used(claim)}
         for field, value in values.items():
             text = escape(value).replace(r"$\infty$", r"\ensuremath{\infty}")  # in a formula too
             lines.append(f"\\newcommand{{\\{name}{field}}}{{{text}}}")

@@ -159,11 +159,6 @@ def _name(claim: Claim) -> str:
 
 def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str], narrow: bool) -> None:
     marks = ["".join(sorted(letters[doubt] for doubt in _doubts(claim))) for claim in claims]
-    words = [
-        f"{c['finding']}, {counted(len(c['seeds']) - c.get('left_out', 0), 'seed')}" for c in claims
-    ]
-    words = [f"{word} ({mark})" if mark else word for word, mark in zip(words, marks, strict=True)]
-    axes.set_yticks(range(len(claims)), list(map(_name, claims)), parse_math=False)
     if narrow:
         axes.set(yticks=[], ylim=(len(claims) - 0.5, -0.8))
         for row, claim in enumerate(claims):
@@ -172,6 +167,9 @@ def _label_rows(axes: Axes, claims: Sequence[Claim], letters: dict[str, str], na
             text = f"{_name(claim)}: {claim['finding']} {marks[row] and f'({marks[row]})'}"
             axes.text(0.01, row - 0.5, text, size=6.5, **place)  # type: ignore[arg-type]
         return
+    axes.set_yticks(range(len(claims)), list(map(_name, claims)), parse_math=False)
+    words = [f"{c['finding']}, {counted(findings.seeds_used(c), 'seed')}" for c in claims]
+    words = [f"{word} ({mark})" if mark else word for word, mark in zip(words, marks, strict=True)]
     right = axes.secondary_yaxis("right")
     right.set_yticks(range(len(claims)), words)
     right.spines[:].set_visible(False)

@@ -48,13 +48,16 @@ def write_index(folder: Path) -> Path:
                 file.unlink()
         write_text(folder / "numbers.tex", as_latex(claims))
         write_text(folder / "index.html", _report(results, claims))
-    if (
-        folder.name == LARGEST
-        and (folder.with_name(SHIPPED) / SHIPPED_MARK).exists()
-        and (folder / SHIPPED_MARK).exists()
-    ):
-        write_index(folder.with_name(SHIPPED))
+    shipped = folder.with_name(SHIPPED)
+    if _larger(shipped) == results and (shipped / SHIPPED_MARK).exists():
+        write_index(shipped)
     return folder / "index.html"
+
+
+def _larger(folder: Path) -> Results | None:
+    """What ships at the papers' size, if this folder's report is the one that covers it."""
+    larger = folder.with_name(LARGEST)
+    return Results(larger) if folder.name == SHIPPED and (larger / SHIPPED_MARK).exists() else None
 
 
 def _report(results: Results, claims: list[dict[str, Any]]) -> str:
@@ -89,12 +92,11 @@ def _report(results: Results, claims: list[dict[str, Any]]) -> str:
 
 def _at_the_largest(folder: Path, claims: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The shipped report takes each finding that has also been shipped at the papers' size."""
-    larger = folder.with_name(LARGEST)
-    if folder.name != SHIPPED or not (larger / SHIPPED_MARK).exists():
+    if not (larger := _larger(folder)):
         return claims
     theirs = {
         c["id"]: c | {"remarks": remarks(c), "base": f"../{LARGEST}/"}
-        for c in Results(larger).claims()
+        for c in larger.claims()
         if c["finding"] != NOT_TESTED
     }
     ours = {claim["id"]: claim for claim in claims}
@@ -106,10 +108,9 @@ def _at_the_largest(folder: Path, claims: list[dict[str, Any]]) -> list[dict[str
 
 def _index(notebooks: dict[str, Any], folder: Path) -> list[dict[str, Any]]:
     """The papers' figures in their order, whether they are drawn here or not."""
-    larger = folder.with_name(LARGEST)
-    is_shipped = folder.name == SHIPPED and (larger / SHIPPED_MARK).exists()
+    larger = _larger(folder)
     found: dict[str, dict[str, Any]] = {}
-    sources = [(notebooks, ""), (Results(larger).notebooks() if is_shipped else {}, LARGEST)]
+    sources = [(notebooks, ""), (larger.notebooks() if larger else {}, LARGEST)]
     for notes, where in sources:
         for note in notes.values():
             found |= {} if where else note["absent"]

@@ -36,8 +36,10 @@ def changed_input(folder: RunFolder, code: Mapping[str, OwnCode]) -> Path | None
     it may be on another machine. A module that has gone from the project is."""
     starts = _starts(code)
     for line in _read(folder):
-        places = [each for each in _searched() if (each / line["path"]).exists()]
-        start = next(iter(places), None) if line["from"] == SEARCHED else starts.get(line["from"])
+        if line["from"] == SEARCHED:
+            start = next((each for each in _searched() if (each / line["path"]).exists()), None)
+        else:
+            start = starts.get(line["from"])
         if start is None:
             continue
         path, stamp = start / line["path"], Stamp(*map(line.get, Stamp._fields))  # type: ignore[arg-type]
