@@ -1,6 +1,7 @@
 # The paper's 4,000 IWSLT'14 pairs in the standard vocabulary, with a shallower model and fewer steps.
 #   papercore run 09 --profile overnight
-# 7 widths x 4 seeds: about 7 core-hours. Seed 11 locates the peak, and the other three are judged.
+# Seed 11 trains all 7 widths and locates the peak, which then goes into `peak_width`. The other three
+# seeds are judged, and train only there and at both ends.
 # The peak holds if its test loss is at least 1.05 times that of both the narrowest and the widest model.
 # Seed 0 is left out, because a pilot used it. First: papercore data prepare iwslt14
 base: paper

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -16,6 +16,7 @@ from papercore.engine.experiments.parameters import (
     FigureSpec,
     Seeds,
     StudyParameters,
+    entry_of,
     optional_keys,
 )
 from papercore.engine.store.store import Store
@@ -23,6 +24,7 @@ from papercore.engine.studies.double_descent import TranslationRunConfig
 
 TITLES = {  # of the figures, by how their ids start
     "transformer_dd_loss": "Figure 3 of Nakkiran et al.",
+    "transformer_dd_more_data": "The loss against the model's width, with less and more data",
     "transformer_dd_samples": "Figure 11b of Nakkiran et al.",
     "transformer_dd_accuracy": "Accuracy against the model's width",
     "transformer_dd_bleu": "BLEU against the model's width",
@@ -43,22 +45,29 @@ else:
     Recipe = optional_keys(TranslationRunConfig, RECIPE_KEYS)
 
 
-class Parameters(StudyParameters, Recipe):
+class _Experiment(Recipe):
+    """A recipe, and the widths, sample sizes and seeds that it is trained at."""
+
+    seeds: Seeds = Field(default=[0, 1, 2])
+    figure_seeds: Several[Seed] = Field(default=[])  # none: all of `seeds`
+    sample_seeds: Several[Seed] = Field(default=[])  # of the sweep over sizes, to judge it too
+    widths: Annotated[Several[Width], Field(min_length=1)] = Field(default=[64])
+    n_train: Annotated[Several[Count], Field(min_length=1)] = Field(default=[4000])
+    sample_widths: Several[Width] = Field(default=[])
+    sample_sizes: Several[Count] = Field(default=[])
+
+
+class Parameters(StudyParameters, _Experiment):
     study: ClassVar[str] = "double_descent"
     recipe_keys: ClassVar[tuple[str, ...]] = RECIPE_KEYS
     unused: ClassVar[dict[str, str]] = {"d_model": "widths", "seed": "seeds"}
     usual_effect: ClassVar[dict[str, Any]] = {"metric": "test_loss", "margin": 1.05}
     usual_goal: ClassVar[dict[str, Any]] = {"metric": "valid_loss"}
 
-    seeds: Seeds = Field(default=[0, 1, 2])
-    figure_seeds: Several[Seed] = Field(default=[])  # none: all of `seeds`
     selection_seed: Seed | None = None  # picks the widths at which claims are judged
-    sample_seeds: Several[Seed] = Field(default=[])  # of the sweep over sizes, to judge it too
+    peak_width: Width | None = None  # its pick, so that `seeds` train only there and at the ends
+    more_data: Annotated[dict[str, Any], entry_of(_Experiment)] = Field(default={})
     own_samples: bool = False  # each seed draws its own training pairs
-    widths: Annotated[Several[Width], Field(min_length=1)] = Field(default=[64])
-    n_train: Annotated[Several[Count], Field(min_length=1)] = Field(default=[4000])
-    sample_widths: Several[Width] = Field(default=[])
-    sample_sizes: Several[Count] = Field(default=[])
     curve_widths: Several[Width] = Field(default=[])
     threshold: Annotated[Number, Field(gt=0)] = 0.693
     published: bool = True
@@ -82,6 +91,28 @@ class Parameters(StudyParameters, Recipe):
         self.require_unjudged("selection_seed", self.selection_seed, seeds)
         return seeds if self.selection_seed is None else [*seeds, self.selection_seed]
 
+    def peak_runs(self, sizes: list[int]) -> list[TranslationRunConfig]:
+        """List the runs that judge the peak, and then those of the seed that locates it."""
+        self.require_unjudged("selection_seed", self.selection_seed)
+        if self.selection_seed is None:
+            return self.runs(self.widths, sizes, self.seeds)
+        peak = self.known_peak
+        widths = {min(self.widths), peak, max(self.widths)} if peak else self.widths
+        locating = self.runs(self.widths, sizes, [self.selection_seed])
+        return self.runs(widths, sizes, self.seeds) + locating
+
+    @property
+    def known_peak(self) -> int | None:
+        """`peak_width`, unless the user has changed the runs in which the profile found it."""
+        found_with = {*RECIPE_KEYS, "widths", "n_train", "selection_seed", "own_samples", "tune"}
+        is_stale = "peak_width" not in self.changed and found_with & {*self.changed} - {"probes"}
+        return None if is_stale else self.peak_width
+
+    def for_more_data(self) -> Self:
+        """Return these parameters with the exceptions in `more_data`, under what the user gave."""
+        own = {key: value for key, value in self.more_data.items() if key not in self.changed}
+        return self.model_copy(update=own)
+
     def more_data_runs(self) -> list[TranslationRunConfig]:
         """List the runs of the smallest and the largest sample, with the selection seed's last."""
         if self.selection_seed is None or len(self.n_train) < 2:
@@ -93,20 +124,19 @@ class Parameters(StudyParameters, Recipe):
 def descent_figures(settings: Parameters) -> list[FigureSpec]:
     sizes, widths = settings.n_train, settings.widths
     every = partial(settings.runs, widths, sizes)
-    kinds = [
-        "loss",
-        "accuracy",
-        "bleu",
-        "map",
-        *["calibrated"] * bool(settings.layered()["calibrate"]),
+    main = partial(settings.peak_runs, sizes) if settings.known_peak else every
+    kinds = ["accuracy", "bleu", "map", *["calibrated"] * bool(settings.layered()["calibrate"])]
+    more = settings.for_more_data()
+    both = partial(more.runs, more.widths, more.n_train)
+    chosen = more.sample_widths or more.curve_widths or more.widths
+    swept = partial(more.runs, chosen, more.sample_sizes or more.n_train, more.sample_seeds)
+    figures = [
+        FigureSpec("transformer_dd_loss", "loss", main),
+        *(FigureSpec(f"transformer_dd_{kind}", kind, every) for kind in kinds),
+        FigureSpec("peak-table", "table", main),
+        FigureSpec("transformer_dd_more_data", "loss", both, bool(settings.more_data)),
+        FigureSpec("transformer_dd_samples", "samples", swept, bool(more.sample_widths)),
     ]
-    figures = [FigureSpec(f"transformer_dd_{kind}", kind, every) for kind in kinds]
-    figures.append(FigureSpec("peak-table", "table", every))
-    chosen = settings.sample_widths or settings.curve_widths or widths
-    swept = partial(settings.runs, chosen, settings.sample_sizes or sizes, settings.sample_seeds)
-    figures.append(
-        FigureSpec("transformer_dd_samples", "samples", swept, bool(settings.sample_widths))
-    )
     for width in dict.fromkeys([*settings.curve_widths, *widths]):
         runs, usual = partial(settings.runs, [width], sizes), width in settings.curve_widths
         figures.append(FigureSpec(f"transformer_dd_training_d{width}", "training", runs, usual))
@@ -116,16 +146,16 @@ def descent_figures(settings: Parameters) -> list[FigureSpec]:
 
 def descent_cases(settings: Parameters) -> list[FigureSpec]:
     """List the claims: the peak at each sample size, and the harm of more data."""
-    sizes, seeds = settings.n_train, settings.with_selection_seed(settings.seeds)
-    cases = [FigureSpec("more-data-hurts", "claim", settings.more_data_runs)]
+    sizes, more = settings.n_train, settings.for_more_data()
+    cases = [FigureSpec("more-data-hurts", "claim", more.more_data_runs)]
     for size in sizes:
-        runs = partial(settings.runs, settings.widths, [size], seeds)
+        runs = partial(settings.peak_runs, [size])
         cases.append(
             FigureSpec(claim_id("width-peak", size, sizes), "claim", runs, size == sizes[0])
         )
-    if settings.sample_seeds and settings.selection_seed is not None:
-        seeds = settings.with_selection_seed(settings.sample_seeds)
-        swept = partial(settings.runs, settings.sample_widths, settings.sample_sizes, seeds)
+    if more.sample_seeds and more.selection_seed is not None:
+        seeds = more.with_selection_seed(more.sample_seeds)
+        swept = partial(more.runs, more.sample_widths, more.sample_sizes, seeds)
         cases.append(FigureSpec("more-data-hurts/sweep", "claim", swept))
     return cases
 
