@@ -52,11 +52,11 @@ def test_a_changed_parameter_reaches_the_models_that_have_it():
 
 
 def test_the_trend_is_judged_on_one_model_with_as_many_updates_at_every_batch_size():
-    (plan,) = plan_notebooks(["08"], "overnight")
+    (plan,) = plan_notebooks(["08"], "laptop")
     for id in ("gap-grows-with-batch", "loss-by-batch-i23"):
         found = {(run.batch_size, run.d_model, run.max_steps) for run in plan.needs[id]}
         assert found == {(batch, 64, 1000) for batch in (16, 64, 256)}
-    assert "gap-grows-with-batch" not in plan_notebooks(["08"], "laptop")[0].needs
+    assert "gap-grows-with-batch" not in plan_notebooks(["08"], "quick")[0].needs
 
 
 def test_a_grid_whose_choice_is_written_down_runs_only_for_its_figure():

@@ -211,6 +211,43 @@ def test_the_paper_profile_plans_without_the_data():
     assert TranslationConfig().id == "iwslt14-n4000-d64-c1a06009261a"
 
 
+def planned(id, *sets):
+    (plan,) = plan_notebooks(["09"], "laptop", figures=[id], sets=list(sets))
+    return plan.needs[id]
+
+
+@pytest.mark.parametrize(
+    ("sets", "widths"),
+    [
+        ([], {8, 48, 160}),
+        (["seeds=[5]"], {8, 48, 160}),
+        (["max_steps=10", "peak_width=32"], {8, 32, 160}),
+        (["max_steps=10"], {8, 16, 32, 48, 64, 96, 160}),  # the peak may have moved
+        (["widths=[4, 8, 12, 16]"], {4, 8, 12, 16}),
+    ],
+)
+def test_the_judged_seeds_train_at_the_ends_and_at_a_peak_that_is_known(sets, widths):
+    runs = planned("width-peak", *sets)
+    assert {run.d_model for run in runs if run.seed != 11} == widths
+    assert {run.d_model for run in runs if run.seed == 11} >= widths
+
+
+def test_a_peak_must_lie_between_the_ends():
+    with pytest.raises(UserError, match="`peak_width` is 160; choose from 16, 32, 48, 64, 96"):
+        planned("width-peak", "peak_width=160")
+
+
+def test_more_data_has_a_recipe_of_its_own_under_what_the_user_gave():
+    def recipes(*given):
+        return {(run.n_train, run.n_layers, run.max_steps) for run in planned(*given)}
+
+    assert recipes("width-peak") == {(4000, 2, 8000)}
+    assert recipes("more-data-hurts") == {(150, 1, 2500), (675, 1, 2500)}
+    assert recipes("more-data-hurts", "max_steps=8000") == {(150, 1, 8000), (675, 1, 8000)}
+    with pytest.raises(UserError, match=r"more_data.*widhts"):
+        planned("more-data-hurts", "more_data={widhts: [4]}")
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -30,7 +30,7 @@ Notebooks = Annotated[
     list[str] | None,
     typer.Argument(metavar="[NOTEBOOK]...", help="Names or numbers.  [default: all]"),
 ]
-Profile = Annotated[str, typer.Option(help="smoke, quick, laptop, overnight or paper.")]
+Profile = Annotated[str, typer.Option(help="smoke, quick, laptop or paper.")]
 Figures = Annotated[
     list[str] | None,
     typer.Option("--figure", metavar="ID", help="Only this figure or claim. Repeatable."),

@@ -21,6 +21,7 @@ from papercore.engine.experiments.parameters import (
 )
 from papercore.engine.store.store import Store
 from papercore.engine.studies.double_descent import TranslationRunConfig
+from papercore.errors import UserError
 
 TITLES = {  # of the figures, by how their ids start
     "transformer_dd_loss": "Figure 3 of Nakkiran et al.",
@@ -96,7 +97,9 @@ class Parameters(StudyParameters, _Experiment):
         self.require_unjudged("selection_seed", self.selection_seed)
         if self.selection_seed is None:
             return self.runs(self.widths, sizes, self.seeds)
-        peak = self.known_peak
+        peak, inner = self.known_peak, sorted(self.widths)[1:-1]
+        if peak and peak not in inner:
+            raise UserError(f"`peak_width` is {peak}; choose from {', '.join(map(str, inner))}")
         widths = {min(self.widths), peak, max(self.widths)} if peak else self.widths
         locating = self.runs(self.widths, sizes, [self.selection_seed])
         return self.runs(widths, sizes, self.seeds) + locating

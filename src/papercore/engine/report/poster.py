@@ -17,8 +17,8 @@ SOURCES = {  # the figures, with the columns that we need of them
     "double_descent/transformer_dd_loss": {"source", "seed", "n_train", "d_model", "test_loss"},
 }
 CAPTION = (
-    "laptop profile, with a line for each random seed. The first panel has the paper's model and "
-    "its task Even Pairs; the other two have far smaller models and data."
+    "laptop profile, with a line or a dot for each random seed. The first panel has the paper's "
+    "model and its task Even Pairs. The others have smaller models, and the second less text."
 )
 
 
@@ -58,14 +58,10 @@ def _optimizers(axes: Axes, rows: pd.DataFrame) -> None:
 
 def _double_descent(axes: Axes, rows: pd.DataFrame) -> None:
     rows = rows[(rows.source == "ours") & (rows.n_train == rows.n_train.min())]
-    _lines(
-        axes,
-        rows,
-        "d_model",
-        "test_loss",
-        f"trained on {rows.n_train.min()} sentence pairs",
-        style.VERMILION,
-    )
+    has_every_width = rows.groupby("seed").d_model.transform("nunique") == rows.d_model.nunique()
+    label = f"trained on {rows.n_train.min():,} sentence pairs"
+    _lines(axes, rows[has_every_width], "d_model", "test_loss", label, style.VERMILION)
+    axes.plot(rows.d_model, rows.test_loss, ".", color=style.VERMILION)
     _label(axes, "Double descent", "Can a wider translation model be worse?")
     axes.set(xlabel="Model width", ylabel="Loss on new sentences (nats)")
     layout.log_axis(axes, rows.d_model, most=6)
