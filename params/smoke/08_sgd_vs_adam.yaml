@@ -33,7 +33,8 @@ stages:
   - {problem: digits, stage: small, batch_size: 5, epochs: 2, chosen: {sgd+m: 0.1}}
   - {problem: digits, stage: full, batch_size: 20, epochs: 2, chosen: {sgd+m: 0.1}}
   - {problem: pydoc, stage: small, batch_size: 2, epochs: 2, chosen: {sgd+m: 0.1}}
-  - {problem: pydoc, stage: sweep, batch_size: 5, epochs: 2, chosen: {sgd+m: 0.1}}
+  - {problem: pydoc, stage: sweep, batch_size: 4, max_steps: 4, eval_interval: 2, chosen: {sgd+m: 0.1}}
+  - {problem: pydoc, stage: sweep, batch_size: 5, max_steps: 4, eval_interval: 2, chosen: {sgd+m: 0.1}}
   - {problem: pydoc, stage: full, batch_size: 10, epochs: 2, chosen: {sgd+m: 0.1}}
   - problem: pydoc
     stage: no-dropout

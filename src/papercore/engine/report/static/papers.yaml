@@ -48,7 +48,9 @@
     WikiText-2 are English texts, and MNIST has images of digits. Losses are in nats: at 0.1 nats
     less, a model gives the right word about 10% more probability.
   legend: In the figures, "+m" means with momentum, and "batch full" means without noise.
-  laptop: Our language models and texts are far smaller than theirs.
+  laptop: >-
+    With small batches we use the 2023 paper's models on all of PTB and MNIST. Our other language
+    models are far smaller than theirs.
   size: A small stand-in
   scale: "All of PTB (930,000 tokens) and four other data sets: Transformer-XL, d 512, depth 6"
   claims:
@@ -58,10 +60,12 @@
     gap-at-small-batch:
       says: Adam also beats SGD on text with small, noisy batches.
       difference: With small batches, Adam's final loss is {} nats lower than SGD's
-      remark: The lead comes late. Early in training, SGD is ahead.
+      size: The 2023 paper's model and data
+      remark: The paper's number is from 2021, for a larger model and 100 epochs in place of our 2.
     gap-grows-with-batch:
       says: Adam's lead grows with the batch size.
-      difference: Adam's lead grows by {} nats
+      size: A narrower model, with fewer words
+      difference: From the smallest batch to the largest, Adam's lead grows by {} nats
     sign-tracks-adam:
       says: Sign descent, which uses only the gradient's signs, gets most of Adam's lead.
       difference: Sign descent has {} times Adam's lead over SGD
@@ -78,13 +82,17 @@
     find that a translation model's test loss, on new sentences, rises as it widens, peaks where it
     just fits its training set, and then falls again. IWSLT'14 is a set of German sentences paired
     with their English translations.
-  laptop: Our models and data are far smaller than theirs, and too small to translate.
+  laptop: >-
+    We look for the peak on as many pairs as they do, with a shallower model and a tenth of their
+    updates. None of our models learns to translate.
   size: A small stand-in
   scale: "IWSLT'14 de-en: 4,000 and 18,000 training pairs, width 8 to 200, depth 6, 80,000 steps"
   claims:
     width-peak:
       says: A translation model gets worse as it widens, and then better again.
+      size: A shallower model
       ratio: At a middling width, the test loss is {} times that of the narrowest or the widest model, whichever is worse
+      remark: Our peak is much lower than the paper's. With three seeds, the finding is provisional.
     more-data-hurts:
       says: At some widths, more training data makes it worse.
       ratio: More data multiplies the test loss by {}
