@@ -230,10 +230,25 @@ def test_the_judged_seeds_train_at_the_ends_and_at_a_peak_that_is_known(sets, wi
     runs = planned("width-peak", *sets)
     assert {run.d_model for run in runs if run.seed != 11} == widths
     assert {run.d_model for run in runs if run.seed == 11} >= widths
+    assert planned("transformer_dd_loss", *sets) == runs
+
+
+def test_the_peak_is_judged_where_the_seeds_trained_even_if_it_has_moved():
+    names = names_in("09")
+    names["settings"] = names["settings"].model_copy(update={"selection_seed": 11, "peak_width": 8})
+    losses = {11: {4: 1, 8: 2, 12: 3, 16: 1}, 0: {4: 1, 8: 5, 16: 2}}
+    frame = pd.DataFrame(
+        {"run": (seed, d), "seed": seed, "subsample_seed": seed, "d_model": d, "test_loss": loss}
+        for seed, curve in losses.items()
+        for d, loss in curve.items()
+    )
+    assert "at width 8" in names["peak_in_words"](frame)
+    assert "is 5 nats there" in names["peak_in_words"](frame)
+    assert "peaks at width 12" in names["doubts_of_the_peak"](frame)
 
 
 def test_a_peak_must_lie_between_the_ends():
-    with pytest.raises(UserError, match="`peak_width` is 160; choose from 16, 32, 48, 64, 96"):
+    with pytest.raises(UserError, match="`peak_width` is 160; choose one of `widths`"):
         planned("width-peak", "peak_width=160")
 
 

@@ -1,7 +1,7 @@
 # Evidence on a CPU: the 2023 paper's own setting with small batches, on all of PTB and of MNIST, and
 # narrower models for the trend with the batch and for full batch.
 #   papercore run 08 --profile laptop
-# A grid for each of 16 arms on the tuning seed, then 5 seeds at the best of each. About 5 core-hours.
+# A grid for each of 16 arms on the tuning seed, then 5 seeds at the best of each. About 4 core-hours.
 # Methods are tuned and judged by their final training loss, and a gap is 0.1 nats or more.
 # The trend holds if the gap is at least 0.1 nats wider at the largest batch than at the smallest.
 base: paper

@@ -1,7 +1,7 @@
 # Evidence on a CPU: the paper's 4,000 IWSLT'14 pairs in the standard vocabulary, with a shallower
 # model and fewer steps. The runs on more data are much smaller.
 #   papercore run 09 --profile laptop
-# About 4 core-hours. Each seed draws its own pairs. Seed 11 trains every width, and only chooses.
+# About 3 core-hours. Each seed draws its own pairs. Seed 11 trains every width, and only chooses.
 # The peak holds if its test loss is at least 1.05 times that of both the narrowest and the widest model.
 # First: papercore data prepare iwslt14
 base: paper
@@ -12,6 +12,7 @@ selection_seed: 11
 figure_seeds: [11]
 widths: [8, 16, 32, 48, 64, 96, 160]
 peak_width: 48  # found by the selection seed
+curve_widths: [48]
 n_train: [4000]
 sample_widths: []
 sample_sizes: []

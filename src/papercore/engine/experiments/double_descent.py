@@ -99,7 +99,7 @@ class Parameters(StudyParameters, _Experiment):
             return self.runs(self.widths, sizes, self.seeds)
         peak, inner = self.known_peak, sorted(self.widths)[1:-1]
         if peak and peak not in inner:
-            raise UserError(f"`peak_width` is {peak}; choose from {', '.join(map(str, inner))}")
+            raise UserError(f"`peak_width` is {peak}; choose one of `widths` other than its ends")
         widths = {min(self.widths), peak, max(self.widths)} if peak else self.widths
         locating = self.runs(self.widths, sizes, [self.selection_seed])
         return self.runs(widths, sizes, self.seeds) + locating
@@ -109,7 +109,7 @@ class Parameters(StudyParameters, _Experiment):
         """`peak_width`, unless the user has changed the runs in which the profile found it."""
         found_with = {*RECIPE_KEYS, "widths", "n_train", "selection_seed", "own_samples", "tune"}
         is_stale = "peak_width" not in self.changed and found_with & {*self.changed} - {"probes"}
-        return None if is_stale else self.peak_width
+        return None if is_stale or self.selection_seed is None else self.peak_width
 
     def for_more_data(self) -> Self:
         """Return these parameters with the exceptions in `more_data`, under what the user gave."""
@@ -127,7 +127,8 @@ class Parameters(StudyParameters, _Experiment):
 def descent_figures(settings: Parameters) -> list[FigureSpec]:
     sizes, widths = settings.n_train, settings.widths
     every = partial(settings.runs, widths, sizes)
-    main = partial(settings.peak_runs, sizes) if settings.known_peak else every
+    shows_the_choice = settings.known_peak or settings.selection_seed in settings.figure_seeds
+    main = partial(settings.peak_runs, sizes) if shows_the_choice else every
     kinds = ["accuracy", "bleu", "map", *["calibrated"] * bool(settings.layered()["calibrate"])]
     more = settings.for_more_data()
     both = partial(more.runs, more.widths, more.n_train)
