@@ -75,6 +75,8 @@ def test_the_remarks_beside_the_findings_fit_the_shipped_runs():
     for id, is_above in {"bounds-hold/even_pairs": True, "bounds-hold": False}.items():
         theirs = float(claims[id]["published"].partition(",")[0])
         assert (claims[id]["estimate"] > 1) == (theirs > 1) == is_above
+    growth = sorted(seed["value"] for seed in claims["gap-grows-with-batch"]["per_seed"])
+    assert growth[1] < -0.5 and growth[2:] == pytest.approx([0.1] * 3, abs=0.05)
     peaks = pd.read_csv(SHIPPED / "figures/double_descent/peak-table.csv").query("n_train == 4000")
     ours, theirs = peaks.set_index("source").peak[["ours", "published"]]
     assert 1 < ours < theirs**0.5 and len(claims["width-peak"]["seeds"]) == 3

@@ -65,7 +65,10 @@
     gap-grows-with-batch:
       says: Adam's lead grows with the batch size.
       size: A narrower model, with fewer words
-      difference: From the smallest batch to the largest, Adam's lead grows by {} nats
+      difference: From the smallest batch to the largest, Adam's lead changes by {} nats
+      remark: >-
+        It grows by about 0.1 nats on three seeds. On the other two, SGD was unstable with the
+        smallest batch and ended far behind.
     sign-tracks-adam:
       says: Sign descent, which uses only the gradient's signs, gets most of Adam's lead.
       difference: Sign descent has {} times Adam's lead over SGD
