@@ -26,11 +26,8 @@ _imported: dict[str, str] = {}  # the digest of each file as this process has im
 
 
 def science_edits(study: str) -> dict[str, str]:
-    """Return the digest of each edited file that the study's runs use, by its path.
-
-    Any other name stands for a user's code, which may import from every study.
-    """
-    found = _digests(_versions("training", *([study] if study in STUDIES else STUDIES)))
+    """Return the digest of each edited file that the study's runs use, by its path."""
+    found = _digests(_versions("training", *_packages(study)))
     _require_imported({k: v for k, v in found.items() if k.endswith("/config.py")})
     edits = {name: digest for name, digest in found.items() if digest != _released().get(name)}
     if edits:
@@ -40,7 +37,12 @@ def science_edits(study: str) -> dict[str, str]:
 
 def require_current_models(study: str) -> None:
     """Refuse to build a model whose file has changed since this process imported it."""
-    _require_imported(of_models(_digests(_versions(*([study] if study in STUDIES else STUDIES)))))
+    _require_imported(of_models(_digests(_versions(*_packages(study)))))
+
+
+def _packages(study: str) -> tuple[str, ...]:
+    """Any name but a study's stands for a user's code, which may import from every study."""
+    return (study,) if study in STUDIES else STUDIES
 
 
 def _require_imported(digests: Mapping[str, str]) -> None:
