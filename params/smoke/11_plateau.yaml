@@ -13,9 +13,11 @@ n_valid: 25
 seq_len: 18
 sharp: 2
 inv_temps: [2]
-tried: {lr: [0.1], inv_temp: [2, 3]}
-chosen: {topk: {lr: 0.1, inv_temp: 2}}
-experiments: {paper: {}, tuned: {}, short: {}, duplicates: {}, sharper_duplicates: {inv_temp: 2}, lengths: {}}
+tried: {tuned: {lr: [0.1], inv_temp: [2, 3]}, sharper_duplicates: {inv_temp: [2, 3]}}
+chosen:
+  tuned: {topk: {lr: 0.1, inv_temp: 2}}
+  sharper_duplicates: {full: {inv_temp: 2}, topk: {inv_temp: 2}}
+experiments: {paper: {}, tuned: {}, sweep: {}, short: {}, duplicates: {}, sharper_duplicates: {}, lengths: {}}
 lengths: [5, 10]
 rates: {sgd: 0.3}
 pattern_length: 5
