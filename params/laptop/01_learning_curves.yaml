@@ -15,6 +15,13 @@ by_task:
     masks: [full, topk]
     keep_epochs: [3, 5, 6, 12, 24, 36, 40, 44, 48, 52, 56]
     keep_at_loss: 0.0001
+  # The fixed masks that can join the two ends get the paper's 100 epochs, and full attention
+  # trains until it has learnt.
+  - task: even_pairs
+    claim: fixed-masks-do-not
+    epochs: 100
+    stop_at_acc: 0.95
+    n_seeds: {full: 5, banded-5 + 1 global: 5, block-5 + 1 global: 5}
   - {task: missing_duplicates, n_seeds: {full: 5, top-5: 5}}
   - {task: stack_manipulation, n_seeds: {full: 3, top-5: 3}}
   # Only if asked for. The paper's ListOps takes 25 core-hours a run, and this one is memorised.

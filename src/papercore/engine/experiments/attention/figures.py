@@ -8,6 +8,7 @@ from itertools import chain
 from papercore.analysis.claims import claim_id
 from papercore.attention.user_data import is_user_table, name_of
 from papercore.engine.experiments.attention.parameters import (
+    RIVALS,
     MeasurementParameters,
     Parameters,
     SweepParameters,
@@ -54,10 +55,6 @@ MAIN_TASKS = ["listops", "even_pairs", "missing_duplicates"]  # the panels of Fi
 FIRST_TASKS = ["listops", "parity", "even_pairs", "missing_duplicates"]  # and a to d of the others
 OTHER_TASKS = ["stack_manipulation", "modular_arithmetic", "solve_equation", "cycle_navigation"]
 
-RIVALS = {  # for each claim: its figure, and the masks that it sets against full attention
-    "topk-learns-faster": ("accuracy-curves", ["topk"]),
-    "fixed-masks-do-not": ("fixed-mask-curves", ["banded", "block"]),
-}
 _SGD = {"optimizer": "sgd", "stop_at_acc": 0.95}
 ARMS = {  # of our controls
     "full": _SGD | {"mask": "full"},
@@ -72,16 +69,16 @@ ARMS = {  # of our controls
 def curve_figures(settings: Parameters) -> list[FigureSpec]:
     """List Figures 1 and 7 to 12, the like for a user's files, and the claims on their runs."""
 
-    def of_all_tasks(masks: list[str]) -> list[AttentionRunConfig]:
-        return [run for task in settings.tasks for run in settings.against_full(task, masks)]
+    def of_all_tasks(claim: str) -> list[AttentionRunConfig]:
+        return [run for task in settings.tasks for run in settings.claim_runs(claim, task)]
 
-    figures = [FigureSpec(id, "", partial(of_all_tasks, masks)) for id, masks in RIVALS.values()]
+    figures = [FigureSpec(RIVALS[claim][0], "", partial(of_all_tasks, claim)) for claim in RIVALS]
     for task, (panel, loss, accuracy) in (own_figures(settings.tasks) | CURVES).items():
         figures += _compact(settings, task, panel) + _extended(settings, task, loss, accuracy)
     for task in dict.fromkeys([*settings.tasks, *CURVES]):
-        for claim, (_, masks) in RIVALS.items():
+        for claim in RIVALS:
             id = claim_id(claim, task, settings.tasks)
-            runs = partial(settings.against_full, task, masks)
+            runs = partial(settings.claim_runs, claim, task)
             usual = task in settings.tasks
             kind = "case" if usual and id != claim else "claim"  # a case without runs is left out
             figures.append(FigureSpec(id, kind, runs, usual))

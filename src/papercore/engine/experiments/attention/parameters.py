@@ -35,6 +35,10 @@ from papercore.landscape.grid import GridSize
 from papercore.training.config import is_an_idea, is_user_code, short_name
 
 KEEP_KEYS = {"keep_epochs", "keep_at_loss"}  # they change no number
+RIVALS = {  # for each claim: its figure, and the masks that it sets against full attention
+    "topk-learns-faster": ("accuracy-curves", ["topk"]),
+    "fixed-masks-do-not": ("fixed-mask-curves", ["banded", "block"]),
+}
 MASK_KEYS = ("mask", "mask_size", "global_tokens", "attention")
 RECIPE_KEYS = tuple(
     key
@@ -57,6 +61,7 @@ class _TaskRecipe(Recipe):
 
     task: TaskName | None = None  # none: every task
     masks: Several[MaskName] | None = None  # the entry's recipe is only for these
+    claim: Annotated[str, one_of(*RIVALS)] | None = None  # the entry is only for this claim's runs
     global_tokens: Annotated[Whole, Field(ge=0)] | None = None  # the most that a variant shown has
     n_seeds: dict[str, Count] | Count | None = None  # if by label, other variants are left out
 
@@ -130,7 +135,13 @@ class Parameters(StudyParameters, Recipe):
         return [runs[n] for n in range(len(self.seeds)) for runs in lists if n < len(runs)]
 
     def _entries(self, task: str) -> list[dict[str, Any]]:
-        return [entry for entry in self.by_task if entry.get("task", task) == task]
+        of_task = [entry for entry in self.by_task if entry.get("task", task) == task]
+        return [entry for entry in of_task if not entry.get("claim")]
+
+    def claim_runs(self, claim: str, task: str) -> list[AttentionRunConfig]:
+        """List the runs behind one of `RIVALS`, with the entries of `by_task` that name it."""
+        by_task = [e | {"claim": None} if e.get("claim") == claim else e for e in self.by_task]
+        return self.model_copy(update={"by_task": by_task}).against_full(task, RIVALS[claim][1])
 
     def _config(
         self, task: str, exceptions: list[dict[str, Any]], *last: Layer
