@@ -59,6 +59,21 @@ def test_a_claim_compares_only_runs_that_differ_in_the_mask():
     assert slugs(["topk"], variants=[{"mask": "full"}, {"mask": "topk", "lr": 1}]) == []
 
 
+def test_an_entry_for_one_claim_changes_only_that_claims_runs():
+    longer = {"claim": "fixed-masks-do-not", "epochs": 9, "n_seeds": {"full": 1, "block-5": 1}}
+    values = {"seeds": [0, 1], "tasks": ["parity"], "by_task": [{"epochs": 3}, longer]}
+
+    def sizes(id, **more):
+        figures = attention.curve_figures(attention.Parameters(**values, **more))
+        (runs,) = [figure.runs() for figure in figures if figure.id == id]
+        return len(runs), {run.epochs for run in runs}
+
+    assert sizes("fixed-masks-do-not") == sizes("fixed-mask-curves") == (2, {9})
+    assert sizes("topk-learns-faster") == (4, {3})
+    assert sizes("fig7btop") == (12, {3})
+    assert sizes("fixed-masks-do-not", epochs=5, changed=["epochs"]) == (2, {5})  # the user's
+
+
 def test_an_ablation_is_set_against_full_attention():
     frame = curves(full=[6], topk=[2]).assign(valid_acc=lambda f: (f.train_acc >= 0.95) / 2)
     (row,) = names_in("03")["against_full"](frame).to_dict("records")
