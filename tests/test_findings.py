@@ -252,6 +252,12 @@ def test_a_caption_counts_the_tuning_seed_apart():
     assert scale([*runs, tiny(task="parity")]).endswith(" · 1 to 3 seeds")
 
 
+def test_the_scale_keeps_apart_runs_that_set_different_keys():
+    whole, short = scale([tiny(d_model=8), tiny(d_model=4, steps_per_epoch=2)]).split(" · ")[:2]
+    assert "d 8," in whole and "updates" not in whole
+    assert "d 4," in short and "2 updates" in short
+
+
 def test_the_trivial_baseline_sees_the_last_token_of_a_short_row(tmp_path):
     rows = [f"{'x ' * (1 + n % 7)}{'ab'[n % 2]},{n % 2}" for n in range(200)]
     (file := tmp_path / "ends.csv").write_text("\n".join(["sequence,label", *rows]))

@@ -70,6 +70,8 @@ def test_the_remarks_beside_the_findings_fit_the_shipped_runs():
     assert claims["topk-learns-faster/stack_manipulation"]["estimate"] <= 1
     stack = pd.read_csv(SHIPPED / "figures/attention/fig8atop.csv").groupby("variant").last()
     assert stack.loc["top-5", "median"] < stack.loc["full", "median"]
+    held_out = pd.read_csv(SHIPPED / "figures/attention/fig8atable.csv").set_index("variant")
+    assert held_out.last_valid_loss["top-5"] > held_out.last_valid_loss["full"]
     fixed = claims["fixed-masks-do-not"]
     assert fixed["finding"] == "unclear" and "none of the 16 runs" in answers.result(fixed)
     for id, is_above in {"bounds-hold/even_pairs": True, "bounds-hold": False}.items():
@@ -77,6 +79,10 @@ def test_the_remarks_beside_the_findings_fit_the_shipped_runs():
         assert (claims[id]["estimate"] > 1) == (theirs > 1) == is_above
     growth = sorted(seed["value"] for seed in claims["gap-grows-with-batch"]["per_seed"])
     assert growth[1] < -0.5 and growth[2:] == pytest.approx([0.1] * 3, abs=0.05)
+    losses = pd.read_csv(SHIPPED / "figures/optimizers/loss-by-batch-i23.csv")
+    losses = losses.groupby(["variant", "batch"]).train_loss.median()
+    assert (losses["sign+m"] > losses["SGD+m"]).all()
+    assert all(seed["value"] < 0 for seed in claims["no-gap-on-images"]["per_seed"])
     peaks = pd.read_csv(SHIPPED / "figures/double_descent/peak-table.csv").query("n_train == 4000")
     ours, theirs = peaks.set_index("source").peak[["ours", "published"]]
     assert 1 < ours < theirs**0.5 and len(claims["width-peak"]["seeds"]) == 3

@@ -55,7 +55,7 @@ def tuning_curves(grids: pd.DataFrame, **looks: Any) -> Plot:
         + f" on {row.title}" * (grids.title.nunique() > 1)
         for row in grids[grids.chosen].itertuples()
     )
-    marks = ["the grey band has those that diverged or never got there"]
+    marks = ["the grey band has the runs that diverged, or that missed a goal"]
     marks = marks if np.isinf(grids.score).any() else []
     figure = layout.tidy(ax, with_legend=not is_crowded)
     return Plot(figure, grids.drop(columns="panel"), says=f"Chosen: {says}.", marks=marks)
@@ -67,5 +67,5 @@ def _mark_failed_runs(ax: Axes, low: float, high: float, is_all: bool) -> None:
     ticks = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(bottom, low)
     ticks = [] if is_all else [tick for tick in ticks if bottom <= tick < low]
     ax.axhspan(low, high, color="0.92", lw=0, zorder=0)
-    ax.set_yticks([*ticks, (low + high) / 2], [*(f"{tick:g}" for tick in ticks), "never"])
+    ax.set_yticks([*ticks, (low + high) / 2], [*(f"{tick:g}" for tick in ticks), "failed"])
     ax.set_ylim(bottom, high)

@@ -114,19 +114,21 @@ MAX_LISTED = 4
 def scale(configs: Iterable[RunConfig], chooser: int | None = None) -> str:
     """List each data set with the sizes of its runs, and count the seeds.
 
+    Runs that set different keys, such as `epochs` and `max_steps`, are listed apart.
     `chooser` is a seed that only chooses step sizes or widths, and is counted apart.
     """
-    found: dict[str, dict[str, list[Any]]] = {}
+    found: dict[tuple[str, ...], dict[str, list[Any]]] = {}
     seeds: dict[tuple[str, str], set[Any]] = {}
     for config in configs:
         seeds.setdefault((config.title(), config.label()), set()).add(config.columns().get("seed"))
-        for phrase, value in config.sizes().items():
-            values = found.setdefault(config.title(), {}).setdefault(phrase, [])
-            if value is not None and value not in values:
-                values.append(value)
+        given = {phrase: value for phrase, value in config.sizes().items() if value is not None}
+        sizes = found.setdefault((config.title(), *given), {})
+        for phrase, value in given.items():
+            if value not in sizes.setdefault(phrase, []):
+                sizes[phrase].append(value)
     parts = [
-        f"{title}: " + ", ".join(phrase.format(_listed(v)) for phrase, v in sizes.items() if v)
-        for title, sizes in found.items()
+        f"{title}: " + ", ".join(phrase.format(_listed(v)) for phrase, v in sizes.items())
+        for (title, *_), sizes in found.items()
     ]
     counts = sorted({len(used - {chooser}) or 1 for used in seeds.values()})
     apart = chooser is not None and any({chooser} < used for used in seeds.values())

@@ -23,7 +23,8 @@
       ratio: Top-5 attention learns {} times as fast as full attention
       remark: >-
         On Missing Duplicates top-5 is about twice as fast. On Stack Manipulation it is no faster by
-        our measure, the time to 95% accuracy, but it does better by the paper's, the training loss.
+        our measure, the time to 95% accuracy, and it ends with a lower training loss, which is the
+        paper's measure, but a higher loss on new examples.
     fixed-masks-do-not:
       says: Five tokens in a fixed pattern bring no such gain.
       ratio: The best fixed pattern learns {} times as fast as full attention
@@ -57,6 +58,7 @@
     gap-survives-full-batch:
       says: Adam beats SGD on text, even when the gradient has no noise.
       difference: Without noise, Adam's final loss is {} nats lower than SGD's
+      remark: Our runs have 36 updates, and the paper's have 3,200.
     gap-at-small-batch:
       says: Adam also beats SGD on text with small, noisy batches.
       difference: With small batches, Adam's final loss is {} nats lower than SGD's
@@ -70,15 +72,20 @@
         It grows by about 0.1 nats on three seeds. On the other two, SGD was unstable with the
         smallest batch and ended far behind.
     sign-tracks-adam:
-      says: Sign descent, which uses only the gradient's signs, gets most of Adam's lead.
+      says: Without noise, sign descent, which uses only the gradient's signs, gets most of Adam's lead.
       difference: Sign descent has {} times Adam's lead over SGD
+      remark: With batches of 16 to 256 it is behind SGD.
     no-gap-on-images:
       says: On images, SGD keeps up with Adam.
       size: The paper's model and data
       difference: On images, SGD's final loss minus Adam's is {} nats
+      remark: >-
+        Both losses are too small to show a gap of 0.1 nats, but SGD is ahead on every seed. The
+        paper's number is from 2021, for 100 epochs in place of our 4.
     text-noise-heavier:
       says: The gradient's noise has more outliers on text than on images.
       ratio: The noise's kurtosis, which measures outliers, is {} times as high on text
+      remark: By the paper's own measure, the tail index, we find little or no difference.
 - name: Double descent
   authors: Nakkiran et al. (2020)
   about: >-

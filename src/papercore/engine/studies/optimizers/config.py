@@ -97,7 +97,7 @@ class OptimizerRunConfig(OptimizerConfig, RunConfig):
             "{}": "the user's files" if self.data_folder else _PARTS.get(self.part or ""),
             f"{{}} {_UNITS[self.data_kind]}": amount,
             "in {}": self.tokenizer if self.tokenizer == "bytes" else None,
-            "{} pieces" if self.tokenizer else "at most {} words": self.vocab_size,
+            "{} pieces" if self.tokenizer else "vocabulary up to {}": self.vocab_size,
             "d {}": self.d_model,
             "depth {}": self.n_layers,
             "dropout {}": self.dropout,
