@@ -60,8 +60,9 @@ def test_the_readmes_own_finding_is_that_of_the_shipped_runs():
     said = f"{medians['sharper full']:,.0f} updates in place of {medians['full']:,.0f}"
     assert said in README.read_text(encoding="utf-8")
     findings = {claim["id"]: claim["finding"] for claim in Results(SHIPPED).claims()}
-    assert findings["sharper-learns-faster"] == "holds"
-    assert findings["topk-beats-sharper"] == "does not hold"
+    for case in ("", "/missing_duplicates"):
+        assert findings[f"sharper-learns-faster{case}"] == "holds"
+        assert findings[f"topk-beats-sharper{case}"] == "does not hold"
 
 
 def test_the_remarks_beside_the_findings_fit_the_shipped_runs():
@@ -73,7 +74,7 @@ def test_the_remarks_beside_the_findings_fit_the_shipped_runs():
     held_out = pd.read_csv(SHIPPED / "figures/attention/fig8atable.csv").set_index("variant")
     assert held_out.last_valid_loss["top-5"] > held_out.last_valid_loss["full"]
     fixed = claims["fixed-masks-do-not"]
-    assert fixed["finding"] == "unclear" and "none of the 16 runs" in answers.result(fixed)
+    assert all(seed["value"] < 1 for seed in fixed["per_seed"])
     for id, is_above in {"bounds-hold/even_pairs": True, "bounds-hold": False}.items():
         theirs = float(claims[id]["published"].partition(",")[0])
         assert (claims[id]["estimate"] > 1) == (theirs > 1) == is_above

@@ -15,8 +15,8 @@ by_task:
     masks: [full, topk]
     keep_epochs: [3, 5, 6, 12, 24, 36, 40, 44, 48, 52, 56]
     keep_at_loss: 0.0001
-  # The fixed masks that can join the two ends get the paper's 100 epochs, and full attention
-  # trains until it has learnt.
+  # 15 more runs: full attention, and the fixed masks that can join the two ends, get the paper's
+  # 100 epochs.
   - task: even_pairs
     claim: fixed-masks-do-not
     epochs: 100

@@ -1,6 +1,6 @@
 # Evidence on a CPU: why top-5 wins, with the paper's model, data and dropout.
 #   papercore run 11 --profile laptop
-# About three hours on one core, besides the runs of 01. `paper` measures more often.
+# About two hours on one core, besides the runs of 01. `paper` measures more often.
 base: paper
 profile: laptop
 device: auto
