@@ -74,7 +74,7 @@ def test_the_remarks_beside_the_findings_fit_the_shipped_runs():
     held_out = pd.read_csv(SHIPPED / "figures/attention/fig8atable.csv").set_index("variant")
     assert held_out.last_valid_loss["top-5"] > held_out.last_valid_loss["full"]
     fixed = claims["fixed-masks-do-not"]
-    assert all(seed["value"] < 1 for seed in fixed["per_seed"])
+    assert all(seed["high"] < 1 for seed in fixed["per_seed"])
     for id, is_above in {"bounds-hold/even_pairs": True, "bounds-hold": False}.items():
         theirs = float(claims[id]["published"].partition(",")[0])
         assert (claims[id]["estimate"] > 1) == (theirs > 1) == is_above
